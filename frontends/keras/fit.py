@@ -12,6 +12,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import tree
+from keras.src.legacy.saving import legacy_h5_format
+from keras.src.saving import saving_lib
 from keras.src.trainers.data_adapters import array_data_adapter, get_data_adapter
 
 from floodmark.analyzer.graph import Tensor
@@ -21,6 +23,13 @@ from floodmark.frontends.keras.steps import DEFAULT_BATCH
 
 # The last is where a hand-written training loop first shows.
 _TRAINING_METHODS = ((keras.Model, "fit"), (keras.Model, "train_on_batch"), (keras.Optimizer, "apply"))
+# Whatever a script saved would be untrained, and without its large weights.
+_SAVING = (
+    (saving_lib, "save_model"),
+    (saving_lib, "save_weights_only"),
+    (legacy_h5_format, "save_model_to_hdf5"),
+    (keras.Model, "export"),
+)
 
 
 @dataclass
@@ -36,7 +45,7 @@ class _Stop(BaseException):
 
 @contextmanager
 def stopped_at_fit() -> Iterator[list[FitCall]]:
-    """The block ends at the first call, which is then in the list if it is a model's."""
+    """The block ends at the first call, which is then in the list if it is a model's. Nothing is saved in it."""
     calls: list[FitCall] = []
     thread = threading.get_ident()
 
@@ -51,6 +60,14 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
 
         return stop
 
+    def skipped(original: Any) -> Any:
+        return lambda *arguments, **keywords: (
+            None if threading.get_ident() == thread else original(*arguments, **keywords)
+        )
+
+    savers = [(owner, name, getattr(owner, name)) for owner, name in _SAVING]
+    for owner, name, saver in savers:
+        setattr(owner, name, skipped(saver))
     for cls, name in _TRAINING_METHODS:
         setattr(cls, name, replacement(getattr(cls, name)))
     try:
@@ -59,6 +76,8 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
     finally:
         for cls, name in _TRAINING_METHODS:
             delattr(cls, name)  # they are inherited
+        for owner, name, saver in savers:
+            setattr(owner, name, saver)
 
 
 def read_fit(call: FitCall) -> Built:

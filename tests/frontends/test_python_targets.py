@@ -98,6 +98,20 @@ def test_a_script_stops_at_its_first_fit_and_runs_once(script, tmp_path):
     assert "fit" not in vars(keras.Model)
 
 
+@pytest.mark.parametrize(("call", "name"), [("save", "m.keras"), ("save", "m.h5"), ("save_weights", "m.weights.h5")])
+def test_a_checkpoint_saved_in_a_finally_is_left_alone(script, tmp_path, call, name):
+    (tmp_path / name).write_bytes(b"trained")
+    code = f"""
+        model = build(20_000)
+        try:
+            model.fit(np.zeros((4, 5)), np.zeros((4, 20_000)))
+        finally:
+            model.{call}({str(tmp_path / name)!r})
+    """
+    assert step(script(code)).batch == 4
+    assert (tmp_path / name).read_bytes() == b"trained"
+
+
 def test_a_function_stops_at_its_fit_too(script):
     code = "def train(n=4):\n    build().fit(np.zeros((9, 5)), np.zeros((9, 3)), n)\n    raise SystemExit('trained')"
     assert step(script(code) + ":train", dims={"n": 6}).batch == 6
