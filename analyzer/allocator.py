@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections import defaultdict
 
-from floodmark.analyzer.graph import Device
+from floodmark.analyzer.devices import Device
 from floodmark.analyzer.timeline import Timeline
 from floodmark.analyzer.units import MIB
 

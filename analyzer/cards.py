@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 from math import log
 
+from floodmark.analyzer.devices import Card
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Card
 from floodmark.analyzer.units import GIB, MIB, format_bytes
 
 # Words in a driver's name for a card that do not bear on its memory.

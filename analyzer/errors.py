@@ -1,5 +1,23 @@
-"""The one error that callers have to handle."""
+"""Errors that bad input causes. Code tells them apart by type and fields, never by their text."""
+
+from collections.abc import Hashable, Iterable
 
 
 class FloodmarkError(Exception):
     """Bad input. The message is a line or two that name the cause and the way out."""
+
+
+class InvalidGraphError(FloodmarkError):
+    """A graph, an order or a memory plan breaks a rule at `node`."""
+
+    def __init__(self, message: str, node: Hashable = None) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class UnboundDimensionError(FloodmarkError):
+    """The model cannot be sized until these dimensions or builder arguments have values."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(names)

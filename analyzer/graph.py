@@ -1,22 +1,24 @@
-"""The dataflow graph: ops that run, joined by typed tensors."""
+"""The dataflow graph, indexed for the simulation. `dataflow` reads it from networkx and writes it back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Hashable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
+from floodmark.analyzer.devices import HOST, Device
 from floodmark.analyzer.units import byte_size
 
-if TYPE_CHECKING:
-    import networkx as nx
-
 Shape = tuple[int, ...]
-Device = Literal["cpu", "gpu"]
 Phase = Literal["forward", "backward", "update"]
 Category = Literal["weights", "optimizer_state", "inputs", "activations", "gradients", "scratch", "dataset"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+# A frontend marks the labels. The scheduler marks a kernel's scratch, and a variable's value before its update.
+TensorRole = Literal["labels", "scratch", "old_value"]
+OpRole = Literal["loss", "metrics", "optimizer"]
+
+UNTYPED = "Op"  # the type of a node that states none; it has a kernel on every device
 
 
 @dataclass(slots=True, eq=False)
@@ -31,20 +33,51 @@ class Tensor:
     device: Device | None = None
     count: int = 1  # how many like tensors this one stands for
     value: Any = field(default=None, repr=False)  # a NumPy array, where it is small and known ahead of the run
+    role: TensorRole | None = None
     nbytes: int = field(init=False)  # of one of them
 
     def __post_init__(self) -> None:
         self.nbytes = byte_size(self.shape, self.dtype)
 
     def __copy__(self) -> Tensor:  # several times as fast as the default for a class with slots
-        twin = Tensor(self.name, self.shape, self.dtype, self.category, self.layer, self.device, self.count, self.value)
-        twin.nbytes = self.nbytes
-        return twin
+        return Tensor(
+            self.name, self.shape, self.dtype, self.category, self.layer, self.device, self.count, self.value, self.role
+        )
+
+
+class _NoEntries(dict[int, Any]):
+    """An empty mapping that all plans share. A dataclass takes only a hashable default."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __setitem__ = None  # type: ignore[assignment]
+
+
+_NONE: Mapping[int, Any] = _NoEntries()
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """How an op uses memory, which a runtime decides. By default each output gets a buffer of its own on the host."""
+
+    device: Device = HOST
+    scratch: int = 0  # bytes held only while the op runs
+    views: Mapping[int, int] = _NONE  # output -> the input whose storage it shares
+    forwards: Mapping[int, tuple[int, ...]] = _NONE  # output -> inputs that it overwrites if nothing else holds them
+    reuses: Mapping[int, Tensor] = _NONE  # output -> a spent tensor whose buffer is kept for it
+    holds: tuple[Tensor, ...] = ()  # kept alive until the op ends, though not read
+    packs: tuple[int, ...] = ()  # output 0 is a handle that keeps these inputs alive, as in a push on a list
+    unpacks: bool = False  # the outputs are what input 0 packed, as in a pop
+    # Of the variable that is input 0. An update copies the variable if a value read earlier is still in use.
+    access: Literal["read", "update"] | None = None
+
+    def __copy__(self) -> Plan:
+        sharing = self.views, self.forwards, self.reuses, self.holds, self.packs, self.unpacks, self.access
+        return Plan(self.device, self.scratch, *sharing)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Op:
-    """One kernel call. A frontend fills in what it computes; a runtime profile, how it uses memory.
+    """One kernel call: what it computes, with its memory plan beside that.
 
     An op with a `body` is a loop, or with one trip a branch or call. Its inputs match the body's one to one, and
     its outputs are the body's on the last trip. The first `carried` outputs feed the same inputs on the next trip;
@@ -58,23 +91,14 @@ class Op:
     layer: str = ""
     phase: Phase = "forward"
     attrs: dict[str, Any] = field(default_factory=dict)
+    role: OpRole | None = None
     after: tuple[Op, ...] = ()  # ops that must run first, though no tensor joins them
-
     body: Graph | None = None
     trips: int = 1
     carried: int = 0
-
-    device: Device = "cpu"
-    scratch: int = 0  # bytes held only while it runs
-    views: dict[int, int] = field(default_factory=dict)  # output -> the input whose storage it shares
-    # output -> inputs that it may overwrite, if one is as large and has no other holder
-    forwards: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    reuses: dict[int, Tensor] = field(default_factory=dict)  # output -> a spent tensor whose storage waits for it
-    holds: tuple[Tensor, ...] = ()  # kept alive until it ends, though not read
-    packs: tuple[int, ...] = ()  # output 0 is a handle that keeps these inputs alive, as in a push on a list
-    unpacks: bool = False  # the outputs are what input 0 packed, as in a pop
-    # Of the variable that is input 0. An update copies the variable if a value read earlier is still in use.
-    access: Literal["read", "update"] | None = None
+    requested: Device | None = None  # where it is asked to run; the plan says where it does
+    node: Hashable = None  # the networkx node that it stands for; None for an op that a runtime adds
+    plan: Plan = field(default_factory=Plan)
 
     def __repr__(self) -> str:
         return f"Op({self.name!r}, {self.type})"
@@ -87,6 +111,7 @@ class Graph:
     ops: list[Op]
     inputs: list[Tensor]
     outputs: list[Tensor]
+    input_nodes: Container[Hashable] = ()  # in the networkx graph that it was read from
 
     def walk(self) -> Iterator[Op]:
         """Every op, those in bodies too."""
@@ -94,6 +119,10 @@ class Graph:
             yield op
             if op.body is not None:
                 yield from op.body.walk()
+
+    def nested(self) -> list[Graph]:
+        """The graph itself, and every body in it."""
+        return [self, *(op.body for op in self.walk() if op.body)]
 
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}
@@ -106,6 +135,16 @@ class Graph:
                 found.setdefault(tensor, []).append(op)
         return found
 
+    def predecessors(self) -> list[list[int]]:
+        """For each op, the positions of the ops that it must follow."""
+        position: dict[Op | Tensor, int] = {}
+        for index, op in enumerate(self.ops):
+            position.update(dict.fromkeys((op, *op.outputs), index))
+        return [
+            list(dict.fromkeys(position[item] for item in (*op.inputs, *op.after) if item in position))
+            for op in self.ops
+        ]
+
     def copy(self) -> Graph:
         """A graph that a pass may change freely. Only the ops' `attrs` are shared."""
         tensors = {tensor: copy(tensor) for tensor in self.inputs}
@@ -116,34 +155,13 @@ class Graph:
             ops[op].body = op.body and op.body.copy()
         return Graph(list(ops.values()), [tensors[t] for t in self.inputs], [tensors[t] for t in self.outputs])
 
-    def to_networkx(self) -> nx.MultiDiGraph[str]:
-        """Ops as nodes, by name, with a tensor on each edge. The graph's inputs are nodes of type "Input"."""
-        import networkx as nx  # takes longer than a small analysis
-
-        graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
-        names: dict[Op | Tensor, str] = {}
-
-        def add(item: Op | Tensor, **facts: Any) -> str:
-            name = item.name if item.name not in graph else f"{item.name}#{len(graph)}"
-            graph.add_node(name, layer=item.layer, **facts)
-            names[item] = name
-            return name
-
-        for tensor in self.inputs:
-            add(tensor, type="Input", category=tensor.category, **_describe(tensor))
-        for op in self.ops:
-            loop = {"trips": op.trips, "body": op.body.to_networkx()} if op.body else {}
-            name = add(op, type=op.type, phase=op.phase, outputs=[_describe(t) for t in op.outputs], **loop)
-            names.update(dict.fromkeys(op.outputs, name))
-            for tensor in op.inputs:
-                graph.add_edge(names[tensor], name, **_describe(tensor))
-            for earlier in op.after:
-                graph.add_edge(names[earlier], name, tensor=None, shape=None, dtype=None, bytes=0)
-        return graph
-
 
 def rewired(op: Op, tensors: dict[Tensor, Tensor], ops: dict[Op, Op]) -> Op:
     """A copy of `op` that refers to the counterparts of its tensors and of the ops that it follows."""
+    plan = copy(op.plan)
+    if plan.reuses or plan.holds:
+        plan.reuses = {index: tensors[tensor] for index, tensor in plan.reuses.items()}
+        plan.holds = tuple(tensors[tensor] for tensor in plan.holds)
     return Op(
         op.name,
         op.type,
@@ -152,21 +170,12 @@ def rewired(op: Op, tensors: dict[Tensor, Tensor], ops: dict[Op, Op]) -> Op:
         op.layer,
         op.phase,
         op.attrs,
+        op.role,
         tuple(ops[earlier] for earlier in op.after),
         op.body,
         op.trips,
         op.carried,
-        op.device,
-        op.scratch,
-        dict(op.views),
-        dict(op.forwards),
-        {index: tensors[tensor] for index, tensor in op.reuses.items()},
-        tuple(tensors[tensor] for tensor in op.holds),
-        op.packs,
-        op.unpacks,
-        op.access,
+        op.requested,
+        op.node,
+        plan,
     )
-
-
-def _describe(tensor: Tensor) -> dict[str, Any]:
-    return {"tensor": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype, "bytes": tensor.nbytes * tensor.count}

@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device, Graph, Op, Tensor
+from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.errors import FloodmarkError, InvalidGraphError
+from floodmark.analyzer.graph import UNTYPED, Graph, Op, Plan, Tensor
 from floodmark.analyzer.units import HANDLE
+from floodmark.analyzer.verify import label
 
-COPY_TO: dict[Device, str] = {"gpu": "CopyToGpu", "cpu": "CopyToHost"}
+COPY_TO_GPU, COPY_TO_HOST = COPIES = "CopyToGpu", "CopyToHost"
 
 
 @dataclass(frozen=True)
-class GpuKernel:
+class Kernel:
     """The arguments that a GPU kernel keeps in the host's memory, such as shapes and axes."""
 
     host_inputs: frozenset[int] = frozenset()
@@ -23,12 +25,14 @@ class GpuKernel:
     variable: int | None = None  # an input that it uses in place: the op runs wherever that lies
 
 
-KernelLookup = Callable[[Op], GpuKernel | None]  # None: the op has no GPU kernel
+KernelLookup = Callable[[Op], Kernel | None]  # None: the op has no GPU kernel
+_Copies = dict[tuple[Tensor, Device], Tensor]
+_ORDINARY = Kernel()
 
 
 def layer_devices(layers: Iterable[str], patterns: Sequence[tuple[str, Device]]) -> dict[str, Device]:
     """The layers that the glob patterns move. A later pattern wins, and a nested layer follows the one around it."""
-    names = list(dict.fromkeys(layers))
+    names = list(dict.fromkeys(layers)) if patterns else []
     devices: dict[str, Device] = {}
     for pattern, device in patterns:
         matched = [name for name in names if _matches(name, pattern)]
@@ -40,24 +44,60 @@ def layer_devices(layers: Iterable[str], patterns: Sequence[tuple[str, Device]])
     return devices
 
 
-def place(graph: Graph, moved: Mapping[str, Device], kernel_of: KernelLookup) -> Graph:
-    """A copy of the graph on a machine with a GPU.
+def request_devices(graph: Graph, moved: Mapping[str, Device], default: Device | None) -> None:
+    """Asks for a device for every op and weight: its layer's if that is moved, else the one it has, else `default`."""
+    for op in graph.walk():
+        op.requested = moved.get(op.layer) or op.requested or default
+    for tensor in graph.inputs:
+        if not is_fed(tensor):
+            tensor.device = moved.get(tensor.layer) or tensor.device or default
 
-    An op runs on the GPU unless it has no kernel there or its layer was moved. Weights and slots lie with their
-    layer, or on the host if nothing else reads them. The batch starts on the host.
+
+def refuse_gpu(graph: Graph) -> None:
+    """For a machine with no card."""
+    asking = [tensor.name for tensor in graph.inputs if tensor.device and tensor.device.is_gpu]
+    for node in (*asking, *(label(op) for op in graph.walk() if op.requested and op.requested.is_gpu)):
+        raise InvalidGraphError(f"The node {node!r} asks for a GPU, but there is none. Name one: device='T4'.", node)
+
+
+def uses_host(graph: Graph) -> bool:
+    """Whether an op or a weight is asked to be on the host."""
+    weights = (tensor.device for tensor in graph.inputs if not is_fed(tensor))
+    return HOST in weights or any(op.requested == HOST for op in graph.walk())
+
+
+def is_fed(tensor: Tensor) -> bool:
+    """Whether this input of a step comes from the caller for each step, as the batch does."""
+    return tensor.category in (None, "inputs", "dataset")
+
+
+def place(graph: Graph, default: Device, kernel_of: KernelLookup) -> Graph:
+    """A copy of the graph, placed as a framework does it on a machine with a GPU.
+
+    The batch starts on the host. Weights and slots lie where they are asked to, or on the host if only it reads them.
     """
     graph = graph.copy()
-    placer = _Placer(moved, kernel_of)
+    placer, readers = _Placer(default, kernel_of), graph.readers()
     for tensor in graph.inputs:
-        tensor.device = "cpu" if tensor.category in (None, "inputs", "dataset") else moved.get(tensor.layer, "gpu")
-    readers = graph.readers()
+        tensor.device = tensor.device or (HOST if is_fed(tensor) else default)
     for tensor in graph.inputs:
-        if tensor in readers and all(placer.side_of(op, tensor) == "cpu" for op in readers[tensor]):
-            tensor.device = "cpu"
+        if tensor in readers and all(placer.side_of(op, tensor) == HOST for op in readers[tensor]):
+            tensor.device = HOST
     copies = placer.place_ops(graph)
     # The caller holds the batch's copy on the GPU until the step returns.
-    graph.outputs += [copies[t] for t in graph.inputs if t in copies and t.category in (None, "inputs")]
+    graph.outputs += [copies[t, default] for t in graph.inputs if (t, default) in copies and is_fed(t)]
     return graph
+
+
+def place_ops(graph: Graph, default: Device, kernel_of: KernelLookup) -> None:
+    """Places a graph whose inputs have their devices. An op runs where it is asked to, if it has a kernel there."""
+    _Placer(default, kernel_of).place_ops(graph)
+
+
+def copy_op(source: Tensor, copy: Tensor, layer: str) -> Op:
+    device = copy.device or HOST
+    kind = COPY_TO_GPU if device.is_gpu else COPY_TO_HOST
+    return Op(copy.name, kind, [source], [copy], layer, plan=Plan(device))
 
 
 def transfer_bytes(graph: Graph) -> int:
@@ -66,7 +106,7 @@ def transfer_bytes(graph: Graph) -> int:
     for op in graph.ops:
         if op.body is not None:
             total += op.trips * transfer_bytes(op.body)
-        elif op.type in COPY_TO.values():
+        elif op.type in COPIES:
             total += op.outputs[0].nbytes * op.outputs[0].count
     return total
 
@@ -79,37 +119,44 @@ def _matches(name: str, pattern: str) -> bool:
 
 @dataclass
 class _Placer:
-    moved: Mapping[str, Device]
-    kernel_of: KernelLookup
+    default: Device
+    lookup: KernelLookup
+
+    def kernel_of(self, op: Op) -> Kernel | None:
+        return _ORDINARY if op.body is not None or op.type == UNTYPED else self.lookup(op)
 
     def device_of(self, op: Op) -> Device:
-        kernel = GpuKernel() if op.body is not None else self.kernel_of(op)
-        if kernel is None:
-            return "cpu"
+        if (kernel := self.kernel_of(op)) is None:
+            return HOST
         beside = None if kernel.variable is None else op.inputs[kernel.variable].device
-        return beside or self.moved.get(op.layer, "gpu")
+        return beside or op.requested or self.default
 
-    def place_ops(self, graph: Graph) -> dict[Tensor, Tensor]:
-        """Place a graph whose inputs have their devices. Returns each copied tensor's copy."""
+    def place_ops(self, graph: Graph) -> _Copies:
         ops, graph.ops = graph.ops, []
-        copies: dict[Tensor, Tensor] = {}
+        copies: _Copies = {}
         for op in ops:
-            op.device = self.device_of(op)
+            op.plan.device = self.device_of(op)
             if op.body is not None:
                 self.place_loop(op, op.body, graph, copies)
             else:
-                kernel = (op.device == "gpu" and self.kernel_of(op)) or GpuKernel()
-                for index, tensor in enumerate(op.inputs):
-                    device = "cpu" if index in kernel.host_inputs else op.device
-                    op.inputs[index] = _fetch(tensor, device, op, graph, copies)
-                for index, tensor in enumerate(op.outputs):
-                    device = "cpu" if index in kernel.host_outputs else op.device
-                    tensor.device = op.inputs[op.views[index]].device if index in op.views else device
-                    tensor.device = device if tensor.dtype == HANDLE else tensor.device
+                self.place_kernel(op, graph, copies)
             graph.ops.append(op)
         return copies
 
-    def place_loop(self, op: Op, body: Graph, graph: Graph, copies: dict[Tensor, Tensor]) -> None:
+    def place_kernel(self, op: Op, graph: Graph, copies: _Copies) -> None:
+        plan = op.plan
+        kernel = (plan.device.is_gpu and self.kernel_of(op)) or _ORDINARY
+        reused = {output: op.inputs.index(tensor) for output, tensor in plan.reuses.items()}
+        for index, tensor in enumerate(op.inputs):
+            op.inputs[index] = _fetch(tensor, HOST if index in kernel.host_inputs else plan.device, op, graph, copies)
+        if reused:
+            plan.reuses = {output: op.inputs[index] for output, index in reused.items()}
+        for index, tensor in enumerate(op.outputs):
+            shares = index in plan.views and tensor.dtype != HANDLE
+            own = HOST if index in kernel.host_outputs else plan.device
+            tensor.device = op.inputs[plan.views[index]].device if shares else own
+
+    def place_loop(self, op: Op, body: Graph, graph: Graph, copies: _Copies) -> None:
         """What a loop reads is copied once, ahead of it, to where the body wants it; its state returns there."""
         readers = body.readers()
         for outer, inner in zip(op.inputs, body.inputs, strict=True):
@@ -121,26 +168,24 @@ class _Placer:
             inner.device = op.inputs[index].device
         inner_copies = self.place_ops(body)
         for index, inner in enumerate(body.inputs[: op.carried]):
-            body.outputs[index] = _fetch(body.outputs[index], inner.device or op.device, op, body, inner_copies)
+            body.outputs[index] = _fetch(body.outputs[index], inner.device or op.plan.device, op, body, inner_copies)
         for outer, inner in zip(op.outputs, body.outputs, strict=False):
             outer.device = inner.device
 
     def side_of(self, op: Op, tensor: Tensor) -> Device:
-        kernel = self.kernel_of(op) if op.body is None else None
-        return "cpu" if kernel and op.inputs.index(tensor) in kernel.host_inputs else self.device_of(op)
+        kernel = self.kernel_of(op)
+        return HOST if kernel and op.inputs.index(tensor) in kernel.host_inputs else self.device_of(op)
 
 
-def _fetch(tensor: Tensor, device: Device, reader: Op, graph: Graph, copies: dict[Tensor, Tensor]) -> Tensor:
+def _fetch(tensor: Tensor, device: Device, reader: Op, graph: Graph, copies: _Copies) -> Tensor:
     """The tensor on `device`. One copy serves all its readers there."""
     if tensor.device == device or tensor.dtype == HANDLE:
         return tensor
-    if tensor not in copies:
+    if (tensor, device) not in copies:
         # A weight's copy lasts only for its readers, so it is not counted among the weights.
         category = None if tensor.category in ("weights", "optimizer_state") else tensor.category
-        copy = replace(tensor, name=f"{tensor.name}@{device}", device=device, category=category)
-        part = {"part": reader.attrs["part"]} if "part" in reader.attrs else {}
-        graph.ops.append(
-            Op(copy.name, COPY_TO[device], [tensor], [copy], reader.layer, reader.phase, part, device=device)
-        )
-        copies[tensor] = copy
-    return copies[tensor]
+        copies[tensor, device] = replace(tensor, name=f"{tensor.name}@{device.name}", device=device, category=category)
+        op = copy_op(tensor, copies[tensor, device], reader.layer)
+        op.phase, op.role = reader.phase, reader.role
+        graph.ops.append(op)
+    return copies[tensor, device]

@@ -7,22 +7,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Category, Graph, Op, Phase, Tensor
-from floodmark.analyzer.timeline import OLD_VALUE, SCRATCH, Lifetime, Timeline
+from floodmark.analyzer.timeline import Lifetime, Timeline
+from floodmark.analyzer.verify import verify_order
 
 Order = Callable[[Graph], Sequence[Op]]
+# Told of each op of the outermost graph: the steps that it took, and what each of its outputs keeps alive.
+Observer = Callable[[Op, range, list[list[Lifetime]]], None]
 
 CATEGORY_OF: dict[Phase, Category] = {"forward": "activations", "backward": "gradients", "update": "scratch"}
 _OPEN = -1
 
 
-def simulate(graph: Graph, order: Order = lambda graph: graph.ops) -> Timeline:
-    """The timeline of one run. `order` is asked once for the graph and once for each body.
+class Interleaving(list[Op]):
+    """An order for ops that run at the same time. It names each op twice: as it starts and as it ends."""
 
-    Where ops run at the same time, it names each op twice: as it starts and as it ends.
-    """
+
+def simulate(graph: Graph, order: Order = lambda graph: graph.ops, observer: Observer | None = None) -> Timeline:
+    """The timeline of one run. `order` is asked once for the graph and once for each body, and must be valid."""
     edge = max((_trips_to_settle(op, op.body) for op in graph.walk() if op.body), default=0)
-    return _Run(order, edge).of(graph)
+    return _Run(order, edge).of(graph, observer)
+
+
+def in_order(graph: Graph, positions: Sequence[int] | None) -> Graph:
+    """The same ops and tensors, with the ops at these positions first to last."""
+    return graph if positions is None else Graph([graph.ops[at] for at in positions], graph.inputs, graph.outputs)
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +63,7 @@ class _Run:
     def __init__(self, order: Order, edge: int) -> None:
         self.order = order
         self.edge = edge  # one for all loops: a list must be popped as often as it was pushed
-        self.plans: dict[Graph, tuple[Sequence[Op], dict[Tensor, int]]] = {}
+        self.orders: dict[Graph, tuple[Sequence[Op], dict[Tensor, int]]] = {}
         self.steps: list[Op] = []
         self.lifetimes: list[Lifetime] = []
         self.numbers = count()
@@ -63,30 +73,32 @@ class _Run:
         # a middle trip's lifetime -> (loop depth, trips, the lifetime of the skipped trips' like tensors)
         self.skipped: dict[Lifetime, list[tuple[int, int, Lifetime]]] = {}
 
-    def of(self, graph: Graph) -> Timeline:
+    def of(self, graph: Graph, observer: Observer | None) -> Timeline:
         residents = []
         for tensor in graph.inputs:
-            device, category = tensor.device or "cpu", tensor.category or "inputs"
+            device, category = tensor.device or HOST, tensor.category or "inputs"
             life = Lifetime(tensor, None, next(self.numbers), 0, _OPEN, tensor.nbytes, tensor.count, device, category)
             self.lifetimes.append(life)
             residents.append(_Buffer(life, holders=2))  # the caller holds it too
-        self.run(graph, residents)
+        self.run(graph, residents, observer)
         if not self.steps:
             self.steps.append(Op("nothing", "NoOp", [], []))
         for life in self.lifetimes:
             if life.end == _OPEN:
                 life.end = len(self.steps)
-        return Timeline(self.steps, [life for life in self.lifetimes if life.nbytes and life.start < life.end])
+        lifetimes = [life for life in self.lifetimes if life.size and life.count and life.start < life.end]
+        return Timeline(self.steps, lifetimes, {part: ops for part, (ops, _) in self.orders.items()})
 
-    def run(self, graph: Graph, arguments: list[_Buffer]) -> list[_Buffer]:
+    def run(self, graph: Graph, arguments: list[_Buffer], observer: Observer | None = None) -> list[_Buffer]:
         """Takes over one hold on each argument, and gives the caller one on each result."""
-        ops, counted = self.plan(graph)
+        ops, counted = self.order_of(graph)
         uses = dict(counted)
         buffers: dict[Tensor, _Buffer] = {}
         self.bind(graph.inputs, arguments, buffers, uses)
-        overlapping = len(ops) > len(graph.ops)
+        overlapping = isinstance(ops, Interleaving)
         running: dict[Op, list[_Buffer]] = {}
         for op in ops:
+            plan, first_step = op.plan, len(self.steps)
             if op in running:
                 results = running.pop(op)
             else:
@@ -97,56 +109,73 @@ class _Run:
                 if overlapping:
                     running[op] = results
                     continue
-            if op.scratch and op.body is None:
+            if plan.scratch and op.body is None:
                 self.release(results.pop())
+            if observer:
+                observer(op, range(first_step, len(self.steps)), [self.kept_alive_by(buffer) for buffer in results])
             self.bind(op.outputs, results, buffers, uses)
             if op.body is None:
                 self.spend(op.inputs, buffers, uses)
-            if op.holds or op.reuses:
-                self.spend((*op.holds, *op.reuses.values()), buffers, uses)
+            if plan.holds or plan.reuses:
+                self.spend((*plan.holds, *plan.reuses.values()), buffers, uses)
         return self.hand_over(graph.outputs, buffers, uses)
 
-    def plan(self, graph: Graph) -> tuple[Sequence[Op], dict[Tensor, int]]:
-        if graph not in self.plans:
-            uses = Counter(tensor for op in graph.ops for tensor in op.inputs)
-            uses.update(t for op in graph.ops if op.holds or op.reuses for t in (*op.holds, *op.reuses.values()))
+    def order_of(self, graph: Graph) -> tuple[Sequence[Op], dict[Tensor, int]]:
+        if graph not in self.orders:
+            ops = self.order(graph)
+            verify_order(graph, list(dict.fromkeys(ops)) if isinstance(ops, Interleaving) else ops)
+            uses = Counter([tensor for op in graph.ops for tensor in op.inputs])
+            plans = [op.plan for op in graph.ops if op.plan.holds or op.plan.reuses]
+            uses.update([tensor for plan in plans for tensor in (*plan.holds, *plan.reuses.values())])
             uses.update(graph.outputs)
-            self.plans[graph] = self.order(graph), uses
-        return self.plans[graph]
+            self.orders[graph] = ops, uses
+        return self.orders[graph]
+
+    def kept_alive_by(self, buffer: _Buffer) -> list[Lifetime]:
+        """The buffer's own tensor, all that it packs, and the skipped trips' share of those."""
+        reached, pending = {buffer}, [buffer]
+        for each in pending:
+            pending += [part for part in dict.fromkeys(each.parts) if part not in reached]
+            reached.update(each.parts)
+        lifetimes = [each.life for each in pending if each.life]
+        for life in lifetimes:
+            lifetimes += [others for *_, others in self.skipped.get(life, ())]
+        return lifetimes
 
     def call(self, op: Op, buffers: dict[Tensor, _Buffer], uses: dict[Tensor, int]) -> list[_Buffer]:
         """The outputs' buffers, and then that of the scratch if there is any."""
-        step = len(self.steps)
+        plan, step = op.plan, len(self.steps)
         self.steps.append(op)
         inputs = [buffers[tensor] for tensor in op.inputs]
-        if not op.packs:
+        if not plan.packs:
             for buffer in inputs:
                 if buffer.life is not None:
                     buffer.life.last_reader = op
         results = []
         for index, tensor in enumerate(op.outputs):
-            if op.access == "read":
+            if plan.access == "read":
                 buffer = _Buffer(None)
                 self.readings.setdefault(inputs[0], []).append(buffer)
-            elif index in op.views:
-                buffer = inputs[op.views[index]]
-            elif op.packs and index == 0:
-                buffer = _Buffer(None, parts=tuple(inputs[part] for part in op.packs))
+            elif index in plan.views:
+                buffer = inputs[plan.views[index]]
+            elif plan.packs and index == 0:
+                buffer = _Buffer(None, parts=tuple(inputs[part] for part in plan.packs))
                 for part in buffer.parts:
                     part.holders += 1
                     part.packed = True
-            elif op.unpacks:
+            elif plan.unpacks:
                 buffer = inputs[0].parts[index] if index < len(inputs[0].parts) else inputs[0]
-            elif index in op.reuses:
-                buffer = self.occupy(buffers[op.reuses[index]], tensor, op, step)
+            elif index in plan.reuses:
+                buffer = self.occupy(buffers[plan.reuses[index]], tensor, op, step)
             else:
-                buffer = self.occupy(_spare(op, index, inputs, uses) or _Buffer(None), tensor, op, step)
+                spare = _spare(op, index, inputs, uses) if plan.forwards else None
+                buffer = self.occupy(spare or _Buffer(None), tensor, op, step)
             buffer.holders += 1
             results.append(buffer)
-        if op.scratch:
-            scratch = Tensor(f"{op.name}{SCRATCH}", (op.scratch,), "uint8", "scratch")
+        if plan.scratch:
+            scratch = Tensor(f"{op.name}:scratch", (plan.scratch,), "uint8", "scratch", role="scratch")
             results.append(self.occupy(_Buffer(None, holders=1), scratch, op, step))
-        if op.access == "update":
+        if plan.access == "update":
             self.keep_old_value(inputs[0], op, step)
         return results
 
@@ -154,7 +183,7 @@ class _Run:
         readings = [reading for reading in self.readings.pop(variable, ()) if reading.holders]
         if readings and variable.life:
             tensor = variable.life.tensor
-            old = replace(tensor, name=f"{tensor.name}{OLD_VALUE}", category="scratch")
+            old = replace(tensor, name=f"{tensor.name} (before its update)", category="scratch", role="old_value")
             copy = self.occupy(_Buffer(None, holders=len(readings)), old, op, step)
             for reading in readings:
                 reading.parts = (copy,)
@@ -167,7 +196,7 @@ class _Run:
         else:
             number, size = buffer.life.buffer, max(buffer.life.size, tensor.nbytes)
             self.close(buffer.life, step)
-        device, category = tensor.device or op.device, tensor.category or CATEGORY_OF[op.phase]
+        device, category = tensor.device or op.plan.device, tensor.category or CATEGORY_OF[op.phase]
         buffer.life = Lifetime(tensor, op, number, step, _OPEN, size, tensor.count, device, category)
         buffer.packed = False
         self.lifetimes.append(buffer.life)
@@ -259,10 +288,10 @@ def _held(buffers: list[_Buffer]) -> list[_Buffer]:
 def _spare(op: Op, output: int, inputs: list[_Buffer], uses: dict[Tensor, int]) -> _Buffer | None:
     """An input's buffer that the output may overwrite."""
     wanted = op.outputs[output]
-    for index in op.forwards.get(output, ()):
+    for index in op.plan.forwards.get(output, ()):
         buffer, life = inputs[index], inputs[index].life
         alone = buffer.holders == 1 and uses[op.inputs[index]] == 1
-        if alone and life and life.size == wanted.nbytes and life.device == (wanted.device or op.device):
+        if alone and life and life.size == wanted.nbytes and life.device == (wanted.device or op.plan.device):
             return buffer
     return None
 
@@ -271,7 +300,7 @@ def _trips_to_settle(op: Op, body: Graph) -> int:
     """Trips until each is like the last. A state that moves on to another slot delays that by one."""
     origin = {tensor: slot for slot, tensor in enumerate(body.inputs)}
     for inner in body.ops:
-        for output, source in inner.views.items():
+        for output, source in inner.plan.views.items():
             if inner.inputs[source] in origin:
                 origin[inner.outputs[output]] = origin[inner.inputs[source]]
     return 2 + sum(origin.get(tensor, slot) != slot for slot, tensor in enumerate(body.outputs[: op.carried]))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from floodmark.analyzer.graph import CATEGORIES, Category, Device, Op, Tensor
+from floodmark.analyzer.devices import Device
+from floodmark.analyzer.graph import CATEGORIES, Category, Graph, Op, Tensor
 
-# The endings of the names of tensors that the scheduler adds.
-SCRATCH, OLD_VALUE = ":scratch", " (before its update)"
 # The type of an op whose outputs stand for the trips of a loop that overlap.
 IN_FLIGHT = "TripsInFlight"
 
@@ -46,6 +46,7 @@ class Timeline:
 
     steps: list[Op]
     lifetimes: list[Lifetime]
+    orders: dict[Graph, Sequence[Op]] = field(default_factory=dict, repr=False)  # of the graph and of each body
     _totals: dict[tuple[Device, Category | None], list[int]] = field(default_factory=dict, repr=False)
 
     def live_bytes(self, device: Device, category: Category | None = None) -> list[int]:

@@ -3,9 +3,10 @@
 from copy import copy
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, Tensor, rewired
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor, rewired
 
 MAX_UNROLLED_OPS = 1_000_000
+NEXT_TRIP, LOOP_EXIT = "NextTrip", "LoopExit"  # each hands its inputs on, one to one
 
 
 def unroll(graph: Graph) -> Graph:
@@ -43,11 +44,12 @@ def _write_out(loop: Op, body: Graph, suffix: str, flat: list[Op]) -> None:
     for trip in range(loop.trips):
         mark = f"{suffix}[{trip}]"
         fresh = [_renamed(tensor, mark) for tensor in body.inputs[: loop.carried]]
-        views = {slot: slot for slot in range(loop.carried)}
-        flat.append(Op(f"{loop.name}/trip[{trip}]", "NextTrip", state, fresh, loop.layer, loop.phase, views=views))
+        next_trip = Op(f"{loop.name}/trip[{trip}]", NEXT_TRIP, state, fresh, loop.layer, loop.phase)
+        next_trip.requested, next_trip.plan = loop.requested, Plan(views={slot: slot for slot in range(loop.carried)})
+        flat.append(next_trip)
         state = _inline(body, fresh + constants, mark, flat)
-    loop.type, loop.inputs, loop.body, loop.trips = "LoopExit", state + constants, None, 1
-    loop.views = {slot: slot for slot in range(len(state))}
+    loop.type, loop.inputs, loop.body, loop.trips = LOOP_EXIT, state + constants, None, 1
+    loop.plan.views = {slot: slot for slot in range(len(state))}
 
 
 def _renamed(tensor: Tensor, suffix: str) -> Tensor:

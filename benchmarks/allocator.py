@@ -15,6 +15,7 @@ from typing import Any
 
 from floodmark.analysis import run
 from floodmark.analyzer.allocator import Chunk, Pool, replay
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.units import MIB
 from floodmark.model import prepare
 
@@ -63,10 +64,10 @@ def main() -> None:
         source, settings, _ = prepare(target, {"batch": batch})
         timeline = run(source, settings).execution.timeline
         figures = {
-            "pool needed": (*pool_needed(measure(target, batch, "whole")), replay(timeline, "cpu").size),
+            "pool needed": (*pool_needed(measure(target, batch, "whole")), replay(timeline, HOST).size),
             "peak in use": (
                 *peak_in_use(measure(target, batch, "growth")),
-                replay(timeline, "cpu", Pool(growth=True)).peak_in_use,
+                replay(timeline, HOST, Pool(growth=True)).peak_in_use,
             ),
         }
         for label, (real, replayed, predicted) in figures.items():

@@ -12,8 +12,10 @@ from pathlib import Path
 import floodmark
 from benchmarks.onnx_runs import Row, added_by_runs, one_thread, ones, open_dims, start_counter, summarise
 from floodmark.analysis import run
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.analyzer.runtimes.onnxruntime.arena import arena_reserve
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.source import OnnxSource
 
 SIZES = ((3, 320), (12, 72))  # batch and sequence
@@ -22,7 +24,7 @@ SIZES = ((3, 320), (12, 72))  # batch and sequence
 def rows_of(counter, path: Path) -> Iterator[Row]:
     import onnxruntime as ort
 
-    source, fixed = OnnxSource(path), path.stem.endswith("_light")
+    source, fixed = OnnxSource(path, onnx_passes), path.stem.endswith("_light")
     for batch, sequence in ((1, 0),) if fixed else SIZES:
         dims = open_dims(path, sequence)
         for kind in ("none", "all", "arena"):
@@ -45,8 +47,8 @@ def rows_of(counter, path: Path) -> Iterator[Row]:
 def _predict(source: OnnxSource, settings: Settings, arena: bool) -> int:
     timeline = run(source, settings).execution.timeline
     if arena:
-        return arena_reserve(timeline, "cpu", pattern=True).later
-    parts = timeline.breakdown(timeline.peak_step("cpu"), "cpu")
+        return arena_reserve(timeline, HOST, pattern=True).later
+    parts = timeline.breakdown(timeline.peak_step(HOST), HOST)
     return parts["activations"] + parts["scratch"]
 
 

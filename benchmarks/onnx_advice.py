@@ -19,7 +19,9 @@ from pathlib import Path
 from benchmarks.onnx_runs import Row, added_by_runs, one_thread, ones, open_dims, start_counter, summarise
 from floodmark.advice.onnx import changes
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.source import OnnxSource
 
 MODELS = "mlp_dyn bert_ts llama_ts t5_ts swin_ts convnext_ts efficientnet_ts resnet_ts wav2vec_ts lstm_ts skips_ts"
@@ -46,12 +48,12 @@ def measure(counter, path: Path, code: str, arena: bool, level: str) -> int:
 
 
 def predicted(analysis: Analysis, arena: bool) -> int:
-    inputs = analysis.execution.timeline.breakdown(0, "cpu")["inputs"]
-    return (analysis.execution.demands["cpu"].allocator if arena else analysis.peak) - inputs
+    inputs = analysis.execution.timeline.breakdown(0, HOST)["inputs"]
+    return (analysis.execution.demands[HOST].allocator if arena else analysis.peak) - inputs
 
 
 def rows_of(counter, path: Path, level: str) -> Iterator[Row]:
-    source = OnnxSource(path)
+    source = OnnxSource(path, onnx_passes)
     plain = run(source, Settings(batch=BATCH, dims=open_dims(path, SEQUENCE), ort_optimization=level))
     baseline = {arena: measure(counter, path, "", arena, level) for arena in (False, True)}
     for change in changes(source, plain):

@@ -7,9 +7,12 @@ from random import Random
 from benchmarks.browser import Browser, launch
 from floodmark import Report
 from floodmark.analysis import Analysis
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Demand, Execution, Layer, Settings, Step
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Layer, Step
 
 
 def chain_report(length: int) -> Report:
@@ -30,9 +33,9 @@ def chain_report(length: int) -> Report:
         flowing = gradient
     graph = Graph(forward + backward, [batch], [])
     timeline = simulate(graph)
-    peak = timeline.peak("cpu")
-    step = Step(graph, "training", 32, "tensorflow", "none", 0, layers)
-    return Report(Analysis(Settings(), step, Execution(timeline, {"cpu": Demand(peak, peak, peak, 0)})))
+    peak = timeline.peak(HOST)
+    step = Step(graph, "training", 32, "tensorflow", "none", 0, layers, "keras")
+    return Report(Analysis(Settings(), step, Execution(timeline, {HOST: Demand(peak, peak, peak, 0)})))
 
 
 def cpu_seconds(browser: Browser) -> float:

@@ -8,8 +8,8 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.diagnosis.diagnosis import Diagnosis, diagnose_failure
 from floodmark.frontends.oom_log import read_log
 from floodmark.model import Model, prepare, required
-from floodmark.options import Options, lists_ops
-from floodmark.report.report import Report
+from floodmark.options import Options, listing
+from floodmark.report.report import Report, report_on
 from floodmark.solution import Solution, solve_for
 
 
@@ -22,25 +22,25 @@ def load(model: object, **options: Unpack[Options]) -> Model:
 def analyze(model: object = None, **options: Unpack[Options]) -> Report:
     """The peak memory of one step, and what is alive then.
 
-    `model` is a Keras model, a function that builds one, an onnx.ModelProto, a path, or the result of `load`.
-    With `dataset`, it may be left out.
+    `model` is a Keras model, a function that builds one, an onnx.ModelProto, a networkx graph, a path, or the
+    result of `load`. With `dataset`, it may be left out.
     """
     source, settings, options = prepare(model, options)
-    with_ops = lists_ops(options)
-    return Report(run(source if settings.dataset else required(source), settings), with_ops)
+    by = listing(options)
+    return report_on(run(source if settings.dataset else required(source), settings), by)
 
 
 def solve(model: object, for_: str = "batch", **options: Unpack[Options]) -> Solution:
     """The largest batch, or value of a dimension or builder argument, that fits; for "device", the smallest card."""
     target = str(options.pop("for", for_))  # type: ignore[typeddict-item]  # the option's own name is a keyword
     source, settings, options = prepare(model, options)
-    return solve_for(target.strip(), required(source), settings, lists_ops(options))
+    return solve_for(target.strip(), required(source), settings, listing(options))
 
 
 def advise(model: object = None, **options: Unpack[Options]) -> Advice:
     """Changes that save memory, best first. Each was analysed in turn, and comes with its cost and code."""
     source, settings, options = prepare(model, options)
-    return advise_on(source if settings.dataset else required(source), settings, lists_ops(options))
+    return advise_on(source if settings.dataset else required(source), settings, listing(options))
 
 
 def diagnose(model: object = None, *, log: object, **options: Unpack[Options]) -> Diagnosis:

@@ -16,8 +16,9 @@ from floodmark.analyzer import progress
 from floodmark.analyzer.cards import all_cards, reserve_bytes
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import format_bytes
+from floodmark.frontends.muting import STDERR, STDOUT, muted
 from floodmark.output import check_destination, write_whole
-from floodmark.report.document import SCHEMA
+from floodmark.report.record import SCHEMA
 from floodmark.report.report import Report
 from floodmark.report.result import Result
 
@@ -33,13 +34,14 @@ _OPTIONS = (
     click.option("--device", metavar="cpu|CARD|SIZE", help='Such as T4, "RTX 3090" or 11GiB. Default: cpu.'),
     click.option("--runtime", metavar="NAME", help="tensorflow, xla or onnxruntime. Default: the framework's choice."),
     click.option("--ort-optimization", metavar="none|all", help="ONNX Runtime's graph optimization. Default: all."),
+    click.option("--order", metavar="runtime|minimal", help="The order of ops to measure. Default: runtime."),
     click.option("--optimizer", metavar="NAME", help="Such as adam or sgd. Default: the compiled model's."),
     click.option("--loss", metavar="NAME", help="Such as mse. Default: the compiled model's."),
     click.option("--precision", metavar="NAME", help="Such as mixed_float16. Default: the model's."),
     click.option("--place", metavar="LAYER=cpu", multiple=True, help="Keep layers on the host; takes glob patterns."),
     click.option("--host-memory", metavar="SIZE", help="The RAM to judge the host against."),
     click.option("--dataset", metavar="AxBxC[:DTYPE]", multiple=True, help="An array held in RAM."),
-    click.option("--by", metavar="layer|op", help="The rows of the report's table. Default: layer."),
+    click.option("--by", metavar="layer|op|tensor", help="The rows of the report's table. Default: layer."),
     click.option("--custom-objects", metavar="MODULE", help="The module or .py file with a saved model's own layers."),
     click.option("--trust", is_flag=True, help="Let a saved model run the code that it holds."),
     _json_option,
@@ -139,7 +141,7 @@ def _finish(result: Result, report: Report, page: Path | None, as_json: bool) ->
 
 def _show(result: Result, as_json: bool) -> None:
     if as_json:
-        _print_json(result._data)
+        _print_json(result._document())
     else:
         _print_view(result._view())
 
@@ -170,8 +172,8 @@ def _print(text: str) -> None:
 def _working() -> Iterator[None]:
     """Shows progress on a terminal, and keeps what native code or a child process prints out of the output."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_muted(1))
-        real_errors = stack.enter_context(_muted(2))
+        stack.enter_context(muted(STDOUT))
+        real_errors = stack.enter_context(muted(STDERR))
         if real_errors.isatty():
             from rich.console import Console
             from rich.live import Live
@@ -184,17 +186,6 @@ def _working() -> Iterator[None]:
             )
             stack.callback(progress.listener.reset, progress.listener.set(lambda stage: spinner.update(text=stage)))
         yield
-
-
-@contextlib.contextmanager
-def _muted(descriptor: int) -> Iterator[io.TextIOWrapper]:
-    with os.fdopen(os.dup(descriptor), "w") as original, Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), descriptor)
-        try:
-            yield original
-        finally:
-            sys.stdout.flush()
-            os.dup2(original.fileno(), descriptor)
 
 
 def main() -> NoReturn:

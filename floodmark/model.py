@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from floodmark.analyzer.collector import collector_paused
+from floodmark.analyzer.dataflow.machine import write_machine
+from floodmark.analyzer.dataflow.read import read_step
+from floodmark.analyzer.dataflow.write import write_step
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.placement import layer_devices, request_devices
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
 from floodmark.analyzer.unroll import unroll as written_out
 from floodmark.frontends.detect import open_source
+from floodmark.frontends.graph import GraphSource
 from floodmark.frontends.source import Source
 from floodmark.options import Options, merged, settings_from
 
@@ -23,20 +33,49 @@ class Model:
         self._options = options
 
     def to_networkx(self, unroll: bool = False) -> nx.MultiDiGraph[str]:
-        """The step's ops, with tensors on the edges. A loop is one node with a `body`, unless it is unrolled."""
-        graph = self._source.step(settings_from(self._options)).graph
-        return (written_out(graph) if unroll else graph).to_networkx()
+        """The step's ops, with tensors on the edges: a graph of the caller's own, which `analyze` takes back.
+
+        A loop is one node with a `body`, unless it is unrolled.
+        """
+        _, settings, _ = prepare(self, {})
+        shared = self._source.graph(settings)
+        with collector_paused():
+            step = read_step(shared)
+            moved = layer_devices((layer.name for layer in step.layers), settings.place)
+            for reading in (step, *step.alternatives):
+                _detach(reading)
+                if settings.card:
+                    request_devices(reading.graph, moved, None)
+            step.dataset = settings.dataset or step.dataset
+            graph = write_step(replace(step, graph=written_out(step.graph)) if unroll else step)
+        write_machine(graph, settings.card, settings.host_memory)
+        return graph
+
+
+def _detach(step: Step) -> None:
+    """Copies what a step still shares with the graph that it was read from."""
+    step.layers, step.compile_arguments = deepcopy((step.layers, step.compile_arguments))
+    for part in step.graph.nested():
+        for op in part.ops:
+            op.attrs = deepcopy(op.attrs)
+        for tensor in (*part.inputs, *part.producers()):
+            tensor.value = deepcopy(tensor.value)
 
 
 def prepare(model: object, options: Options) -> tuple[Source | None, Settings, Options]:
     """The source, the settings and the options in force. There is no source for a dataset alone."""
     options = merged(model._options if isinstance(model, Model) else {}, options)
     settings = settings_from(options)
-    if isinstance(model, Model):
-        return model._source, settings, options
     if model is None:
         return None, settings, options
-    source = open_source(model, custom_objects=options.get("custom_objects"), trust=bool(options.get("trust")))
+    if isinstance(model, Model):
+        source = model._source
+    else:
+        custom_objects, trust = options.get("custom_objects"), bool(options.get("trust"))
+        source = open_source(model, onnx_passes, custom_objects=custom_objects, trust=trust)
+    if isinstance(source, GraphSource):  # it names the machine that it was made for
+        card = settings.card if "device" in options else source.card
+        settings = replace(settings, card=card, host_memory=settings.host_memory or source.host_memory)
     return source, settings, options
 
 

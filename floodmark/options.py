@@ -1,14 +1,18 @@
 """The keywords that every call takes, and their translation into Settings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, TypedDict, cast, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from floodmark.analyzer.cards import card_of_size, find_card
+from floodmark.analyzer.devices import DEVICES, HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device, Shape
-from floodmark.analyzer.step import Card, Mode, Runtime, Settings, least_size
-from floodmark.spelling import looks_like_size, parse_array, parse_count, parse_shape, parse_size
+from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.settings import Mode, OrderChoice, Settings
+from floodmark.frontends.dimensions import least_size
+from floodmark.parsing import looks_like_size, parse_array, parse_count, parse_shape, parse_size
+
+Listing = Literal["layer", "op", "tensor"]  # the rows of a report's table
 
 
 class Options(TypedDict, total=False):
@@ -21,6 +25,7 @@ class Options(TypedDict, total=False):
     device: str | int | None
     runtime: str | None
     ort_optimization: str | None
+    order: str | Iterable[Hashable] | None
     optimizer: str | None
     loss: str | None
     precision: str | None
@@ -39,6 +44,8 @@ def merged(base: Options, changes: Options) -> Options:
             nearest = get_close_matches(name, Options.__annotations__, n=1, cutoff=0)[0]
             raise FloodmarkError(f"There is no option {name!r}. The nearest is {nearest!r}.")
     given = {name: value for name, value in changes.items() if value is not None}
+    if isinstance(order := given.get("order"), Iterator):  # a loaded model reads its options at every call
+        given["order"] = tuple(order)
     dims = {**_pairs(base.get("dims"), "--dim", "batch=8"), **_pairs(changes.get("dims"), "--dim", "batch=8")}
     return cast(Options, {**base, **given, "dims": dims})
 
@@ -56,17 +63,26 @@ def settings_from(options: Options) -> Settings:
         optimizer=_name(options.get("optimizer"), "--optimizer"),
         loss=_name(options.get("loss"), "--loss"),
         precision=_name(options.get("precision"), "--precision"),
-        runtime=_choice(options.get("runtime"), "--runtime", get_args(Runtime)),
+        runtime=_choice(options.get("runtime"), "--runtime", ("tensorflow", "xla", "onnxruntime")),
         ort_optimization=_choice(options.get("ort_optimization"), "--ort-optimization", ("none", "all")) or "all",
+        order=_order(options.get("order")),
         card=_card(options.get("device")),
-        place=tuple((pattern, _choice(device, "--place", get_args(Device))) for pattern, device in place.items()),
+        place=tuple((pattern, DEVICES[_choice(str(to), "--place", list(DEVICES))]) for pattern, to in place.items()),
         host_memory=None if memory is None else parse_size(memory, "--host-memory"),
         dataset=tuple(parse_array(array, f"array {number}") for number, array in enumerate(arrays, start=1)),
     )
 
 
-def lists_ops(options: Options) -> bool:
-    return bool(_choice(options.get("by"), "--by", ("layer", "op")) == "op")
+def listing(options: Options) -> Listing:
+    return cast(Listing, _choice(options.get("by"), "--by", get_args(Listing)) or "layer")
+
+
+def _order(given: object) -> OrderChoice:
+    if given is None or isinstance(given, str):
+        return cast(OrderChoice, _choice(given, "--order", ("runtime", "minimal")) or "runtime")
+    if isinstance(given, set | frozenset) or not isinstance(given, Iterable):
+        raise FloodmarkError(f"order takes 'runtime', 'minimal' or a list of op nodes, not a {type(given).__name__}.")
+    return tuple(given)
 
 
 def _choice(given: object, flag: str, choices: Sequence[str]) -> Any:
@@ -82,7 +98,7 @@ def _name(given: object, flag: str) -> str | None:
 
 
 def _card(device: object) -> Card | None:
-    if device is None or str(device).strip().lower() == "cpu":
+    if device is None or str(device).strip().lower() == HOST.name:
         return None
     if not isinstance(device, str) or looks_like_size(device):
         return card_of_size(parse_size(device, "--device"))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from floodmark.analysis import Analysis, run
 from floodmark.analyzer.cards import all_cards, reserve_bytes
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.devices import GPU
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
 from floodmark.frontends.source import Source
-from floodmark.report.document import DEVICE_NAMES, SCHEMA
-from floodmark.report.report import Report
+from floodmark.options import Listing
+from floodmark.report.record import SCHEMA
+from floodmark.report.report import Report, report_on
 from floodmark.report.result import Result
+from floodmark.report.verdict import memory_of
 from floodmark.search import LARGEST, Search
 
 if TYPE_CHECKING:
@@ -27,26 +30,30 @@ class Solution(Result):
     """`value` is None where nothing fits; `report` is then of the nearest miss."""
 
     def __init__(self, target: str, value: int | str | None, report: Report, explanation: list[str]) -> None:
-        super().__init__(
-            {"schema": SCHEMA, "for": target, "value": value, "explanation": explanation, "report": report._data}
-        )
         self.value = value
         self.report = report
+        self._target = target
+        self._explanation = explanation
+
+    def _document(self) -> dict[str, Any]:
+        answer = {"for": self._target, "value": self.value, "explanation": self._explanation}
+        return {"schema": SCHEMA, **answer, "report": self.report._document()}
 
     def _view(self) -> RenderableType:
         from rich.console import Group
 
         from floodmark.report.terminal import VERDICT_STYLES, notes_view, plain, summary_view
 
-        answer, *details = self._data["explanation"]
+        answer, *details = self._explanation
         opening = (plain(answer, VERDICT_STYLES[self.value is not None]), *map(plain, details))
-        return Group(*opening, "", summary_view(self.report._data), notes_view(self.report._data))
+        record = self.report._record
+        return Group(*opening, "", summary_view(record), notes_view(record.assumptions, record.warnings))
 
     def __repr__(self) -> str:
-        return f"<floodmark.Solution {self._data['for']}={self.value!r}>"
+        return f"<floodmark.Solution {self._target}={self.value!r}>"
 
 
-def solve_for(target: str, source: Source, settings: Settings, with_ops: bool) -> Solution:
+def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> Solution:
     value: int | str | None
     if target == "device":
         value, analysis, sentences = _smallest_card(source, settings)
@@ -54,7 +61,7 @@ def solve_for(target: str, source: Source, settings: Settings, with_ops: bool) -
         search = largest(target, source, settings)
         value, analysis = search.value, search.analyses[search.value or min(search.analyses)]
         sentences = _describe(target, search)
-    return Solution(target, value, Report(analysis, with_ops), sentences)
+    return Solution(target, value, report_on(analysis, by), sentences)
 
 
 def largest(target: str, source: Source, settings: Settings) -> Search:
@@ -62,6 +69,9 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
         raise FloodmarkError(
             f"The largest {target} depends on the memory. Pass --device, or --host-memory for the CPU."
         )
+
+    if source.framework is None:
+        raise FloodmarkError(f"A graph has its sizes already, so its {target} cannot vary. Give the model instead.")
 
     def analyse(size: int) -> Analysis:
         announce(f"Trying {target} {size:,}")
@@ -73,8 +83,8 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
     try:
         first = run(source, settings)
         start = first.step.batch if target == "batch" else first.step.dims.get(target)
-    except FloodmarkError as error:
-        if f"--dim {target}=" not in str(error):
+    except UnboundDimensionError as error:
+        if target not in error.names:
             raise
         start = None
     if start is None:
@@ -102,9 +112,9 @@ def _smallest_card(source: Source, settings: Settings) -> tuple[str | None, Anal
     if not roomiest.fits:
         sentence = f"Even with the {cards[-1].name} it {_shortfall(roomiest)}. {_largest_part(roomiest)}"
         return None, roomiest, ["No card fits.", sentence]
-    residents = sum(x.nbytes for x in roomiest.execution.timeline.live_at(0, "gpu") if x.op is None)
+    residents = sum(x.nbytes for x in roomiest.execution.timeline.live_at(0, GPU) if x.op is None)
     # Another generation of card may run other kernels, but hardly at under half the peak.
-    hopeless = max(residents, roomiest.execution.demands["gpu"].low // 2)
+    hopeless = max(residents, roomiest.execution.demands[GPU].low // 2)
     for card in cards[:-1]:
         announce(f"Trying the {card.name}")
         if card.memory_bytes > hopeless and (analysis := run(source, replace(settings, card=card))).fits:
@@ -116,7 +126,7 @@ def _shortfall(analysis: Analysis) -> str:
     device = analysis.critical_device
     needed, capacity = analysis.required(device), analysis.capacity(device) or 0
     over = format_bytes(needed - capacity)
-    return f"needs {format_bytes(needed)} on {DEVICE_NAMES[device]}, {over} more than there is"
+    return f"needs {format_bytes(needed)} on {memory_of(device)}, {over} more than there is"
 
 
 def _largest_part(analysis: Analysis) -> str:

@@ -5,11 +5,12 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends import text
 from floodmark.frontends.formats import HDF5, PYTORCH_EXPORT, WEIGHTS_ONLY, ZIP, is_onnx, is_saved_model, refuse_foreign
+from floodmark.frontends.graph import GraphSource
 from floodmark.frontends.keras.function import function_builder
 from floodmark.frontends.keras.python_target import python_builder
 from floodmark.frontends.keras.source import KerasSource
@@ -17,8 +18,9 @@ from floodmark.frontends.keras.twin import twin_builder
 from floodmark.frontends.saved import files
 from floodmark.frontends.saved.config import Saved, looks_like_config, read_config
 from floodmark.frontends.saved.source import SavedModelSource, saved_builder
-from floodmark.frontends.source import Source
+from floodmark.frontends.source import PassesFor, Source
 from floodmark.frontends.summary.parse import parse_tables
+from floodmark.frontends.summary.powershell import with_table_restored
 from floodmark.frontends.summary.source import SummarySource
 
 _KINDS = (
@@ -28,16 +30,20 @@ _UNKNOWN = "is not a model that floodmark reads."
 _HEAD_BYTES = 4096
 
 
-def open_source(model: object, *, custom_objects: str | None = None, trust: bool = False) -> Source:
-    """Opens a path, "FILE.py:NAME", "-", a Keras model, a function that returns one, or an ONNX ModelProto.
+def open_source(
+    model: object, passes_for: PassesFor, *, custom_objects: str | None = None, trust: bool = False
+) -> Source:
+    """Opens a path, "FILE.py:NAME", "-", a Keras model, a function that returns one, an ONNX ModelProto or a graph.
 
     `custom_objects` names the module or Python file that defines a saved model's own layers, and `trust` lets a
     saved model run the code that it holds.
     """
     if isinstance(model, str | os.PathLike):
-        return _Opener(custom_objects, trust).given(os.fsdecode(model))
+        return _Opener(passes_for, custom_objects, trust).given(os.fsdecode(model))
     if _is_instance(model, "onnx", "ModelProto"):
-        return _onnx(model)
+        return _onnx(model, passes_for)
+    if _is_instance(model, "networkx", "Graph"):
+        return GraphSource(cast(Any, model))
     if _is_instance(model, "keras", "Model"):
         return KerasSource(twin_builder(model))
     if _is_instance(model, "torch.nn", "Module"):
@@ -48,7 +54,7 @@ def open_source(model: object, *, custom_objects: str | None = None, trust: bool
         return KerasSource(function_builder(model))
     raise FloodmarkError(
         f"A {type(model).__name__} is not a model. "
-        "Give a keras.Model, a function that returns one, an onnx.ModelProto or a path."
+        "Give a keras.Model, a function that returns one, an onnx.ModelProto, a networkx graph or a path."
     )
 
 
@@ -59,6 +65,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Opener:
+    passes_for: PassesFor
     custom_objects: str | None
     trust: bool
 
@@ -100,7 +107,7 @@ class _Opener:
         if is_saved_model(head) and path.suffix != ".onnx":
             return SavedModelSource(path, self.custom_objects, self.trust)
         if is_onnx(head) or (path.suffix.lower() == ".onnx" and not text.is_text(head)):
-            return _onnx(path)
+            return _onnx(path, self.passes_for)
         if not text.is_text(head):
             kind = WEIGHTS_ONLY if re.search(r"\.(data-\d+-of-\d+|index)$", path.name) else f"{_UNKNOWN} {_KINDS}"
             raise FloodmarkError(f"{path} {kind}")
@@ -117,7 +124,7 @@ class _Opener:
         return self._text(text.decode(data), label)
 
     def _text(self, raw: str, label: str) -> Source:
-        content = text.normalise(raw)
+        content = text.normalise(with_table_restored(raw))
         if re.match(r'\s*\{\s*"cells"', content):
             raise FloodmarkError(
                 f"{label} is a notebook. Make it a script with `jupyter nbconvert --to script`, and give that."
@@ -140,7 +147,7 @@ class _Opener:
         return KerasSource(saved_builder(saved, self.custom_objects, self.trust))
 
 
-def _onnx(model: Any) -> Source:
+def _onnx(model: Any, passes_for: PassesFor) -> Source:
     from floodmark.frontends.onnx.source import OnnxSource
 
-    return OnnxSource(model)
+    return OnnxSource(model, passes_for)

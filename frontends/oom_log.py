@@ -9,8 +9,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
+from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device, Shape
+from floodmark.analyzer.graph import Shape
 from floodmark.analyzer.units import BITS, byte_size
 from floodmark.frontends import text
 
@@ -22,7 +23,7 @@ _SHAPE = r"((?: ?\d{1,30}L? ?,){0,31} ?\d{0,30}L? ?)"
 _TYPE_NAMES = {"float": "float32", "double": "float64", "half": "float16", "object": "int64", "bool_": "bool"}
 _NEARBY = 1500  # characters after an error that still belong to it
 _BEFORE_KERAS_3 = re.compile(r"see above for traceback|Resource exhausted:|\[\[Node: |keras[/\\](src[/\\])?engine")
-_HOST = re.compile(r"(?i)cpu|host")
+_HOST_WORDS = re.compile(r"(?i)cpu|host")
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def parse_log(log: str) -> Failure:
     card = re.search(r"device: \d+, name: ([^,]{1,60}),", flat)
     return replace(
         failure,
-        pool=next(iter(pools), None) if failure.device != "cpu" else None,
+        pool=next(iter(pools), None) if failure.device != HOST else None,
         in_use=next(iter(_numbers(r"\bInUse: ?(\d{1,30})", flat)), None),
         card=card[1] if card else "",
         before_keras_3=_BEFORE_KERAS_3.search(flat) is not None,
@@ -118,7 +119,7 @@ def _array(flat: str) -> Failure | None:
     request = _shaped(found[3], found[4] or "unknown")
     if request.size is None and found[1]:
         request = replace(_sized(found[1], found[2]), shape=request.shape, dtype=request.dtype)
-    return Failure("array", request, "cpu")
+    return Failure("array", request, HOST)
 
 
 def _xla(flat: str) -> Failure | None:
@@ -137,7 +138,7 @@ def _xla(flat: str) -> Failure | None:
     if named := re.match(r" with allocator (\w+)", flat[found.end() : found.end() + 80]):
         return Failure("xla", request, _device(named[1]))
     is_host = "memory allocating" in found[0]  # the words of XLA's CPU client
-    return Failure("xla", request, allocator.device if allocator else "cpu" if is_host else None)
+    return Failure("xla", request, allocator.device if allocator else HOST if is_host else None)
 
 
 def _onnxruntime(flat: str) -> Failure | None:
@@ -150,7 +151,7 @@ def _onnxruntime(flat: str) -> Failure | None:
     on_gpu = re.search(
         r"CUDA failure|_ALLOC_FAILED|cudaMalloc|(?:CUDA|Tensorrt)ExecutionProvider|Arena for Cuda\b", flat
     )
-    device: Device | None = "gpu" if on_gpu else None if sized else "cpu"
+    device: Device | None = GPU if on_gpu else None if sized else HOST
     return Failure("onnxruntime", Request(int(sized[1]) if sized else None), device, nodes[-1] if nodes else "")
 
 
@@ -162,7 +163,7 @@ def _allocator(flat: str) -> Failure | None:
         if "is not a failure" not in after:
             request = Request(int(found[4]), slack=256) if found[4] else _sized(found[2], found[3])
             op = re.match(r" ?requested by op (\S+)", after)
-            return Failure("allocator", request, _device(found[1] or "gpu"), op[1] if op else "")
+            return Failure("allocator", request, _device(found[1] or GPU.name), op[1] if op else "")
     return None
 
 
@@ -171,13 +172,13 @@ def _copy(flat: str) -> Failure | None:
         return None
     allocator = _allocator(flat)
     op = re.search(r"in order to run (\w+): Dst tensor", flat)
-    return Failure("copy", allocator.request if allocator else Request(), "gpu", op[1] if op else "")
+    return Failure("copy", allocator.request if allocator else Request(), GPU, op[1] if op else "")
 
 
 def _without_shape(flat: str) -> Failure | None:
     """Newer kernels say no more than this."""
     if found := re.search(rf"Error allocating {_SIZE} of device memory", flat):  # Theano, under Keras 1
-        return Failure("allocator", _sized(found[1], found[2]), "gpu")
+        return Failure("allocator", _sized(found[1], found[2]), GPU)
     if found := re.search(
         r"failed to allocate memory|OOM when allocating|Resource ?[Ee]xhausted|RESOURCE_EXHAUSTED", flat
     ):
@@ -188,26 +189,26 @@ def _without_shape(flat: str) -> Failure | None:
 
 def _library(flat: str) -> Failure | None:
     if found := re.search(r"could not allocate pinned host memory of size: (\d{1,30})", flat):
-        return Failure("allocator", Request(int(found[1])), "cpu")
+        return Failure("allocator", Request(int(found[1])), HOST)
     if found := re.search(rf"ailed to allocate {_SIZE} \((\d{{1,30}}) ?(?:bytes|B)\) from device", flat):
-        return Failure("library", Request(int(found[3])), "gpu")
+        return Failure("library", Request(int(found[3])), GPU)
     signs = (
         "ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED|(?:not|failed to) create cu(?:dnn|blas) handle|tatus: out of memory"
     )
-    return Failure("library", Request(), "gpu") if re.search(signs, flat) else None
+    return Failure("library", Request(), GPU) if re.search(signs, flat) else None
 
 
 def _process(flat: str) -> Failure | None:
     signs = (
         r"MemoryError|bad_alloc|\bKilled\b|OOMKilled|oom-kill|exit code 137|Cannot allocate memory|all available RAM"
     )
-    return Failure("process", Request(), "cpu") if re.search(signs, flat) else None
+    return Failure("process", Request(), HOST) if re.search(signs, flat) else None
 
 
 def _warning(flat: str) -> Failure | None:
     if _warned(flat):
-        return Failure("warning", Request(), "cpu")
-    return Failure("warning", Request(), "gpu") if "ran out of memory trying to allocate" in flat.lower() else None
+        return Failure("warning", Request(), HOST)
+    return Failure("warning", Request(), GPU) if "ran out of memory trying to allocate" in flat.lower() else None
 
 
 _FINDERS: tuple[Callable[[str], Failure | None], ...] = (
@@ -226,7 +227,7 @@ def _numbers(pattern: str, flat: str) -> list[int]:
 
 def _device(words: str) -> Device:
     """A GPU's pinned staging memory is the host's."""
-    return "cpu" if _HOST.search(words) else "gpu"
+    return HOST if _HOST_WORDS.search(words) else GPU
 
 
 def _node(after: str) -> str:

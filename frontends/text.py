@@ -1,6 +1,5 @@
 """Text as people save and paste it: summaries, logs and configs, decoded and rid of what terminals add."""
 
-import codecs
 import re
 import sys
 from collections.abc import Iterator
@@ -13,14 +12,8 @@ from floodmark.analyzer.units import MIB, format_bytes
 MAX_TEXT_BYTES = 16 * MIB
 MAX_LINES = 200_000
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# PowerShell decodes a program's UTF-8 by the console's code page before it saves it. These are the bars of a table.
-_MISREAD_BARS = {"│".encode().decode(page): page for page in ("cp437", "cp850", "cp866", "cp1252")}
+# What editors and shells save. A wider choice would make a guess of each short text with one accent in it.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BINARY = re.compile("[\x00-\x06\x0e-\x19]")
 # Colour codes, also where a browser or a JSON writer has replaced the escape character, or a paste has dropped it.
 _ESCAPES = re.compile(
@@ -68,7 +61,10 @@ def is_text(head: bytes) -> bool:
 
 
 def decode(data: bytes) -> str:
-    return _repair(data.decode(_encoding(data), errors="replace"))
+    import chardet  # slow to import, and an ONNX file needs none of it
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    return data.decode(found["encoding"] or "utf-8", errors="replace")
 
 
 def normalise(text: str) -> str:
@@ -78,33 +74,10 @@ def normalise(text: str) -> str:
 
 
 def lines(text: str) -> Iterator[str]:
-    """Those that are not empty."""
+    """The text's lines, without the empty ones."""
     for number, line in enumerate(re.finditer(".+", text)):
         if number == MAX_LINES:
             raise FloodmarkError(
                 f"The text has over {MAX_LINES:,} lines, which is the limit. Keep the part that matters."
             )
         yield line[0]
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:4096]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 16 and min(even, odd) < max(even, odd) / 2 and b"\0\0\0" not in head:
-        # The mark is missing. A table's rules (U+2500) put zeros on the other side, so look for a space as well.
-        return "utf-16-le" if " " in head.decode("utf-16-le", errors="ignore") else "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(data)  # forgives a character cut off at the end
-    except UnicodeDecodeError:
-        return "utf-8" if "│".encode() in data else "cp1252"
-    return "utf-8"
-
-
-def _repair(text: str) -> str:
-    for bar, page in _MISREAD_BARS.items():
-        if bar in text:
-            return text.encode(page, errors="ignore").decode(errors="ignore")
-    return text

@@ -3,18 +3,13 @@
 from dataclasses import replace
 
 from floodmark.advice.change import Change
-from floodmark.advice.keras_code import edited, recompiled
+from floodmark.advice.keras_code import code_for
 from floodmark.analysis import Analysis
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Edit, Settings
+from floodmark.frontends.keras.edits import AccumulateGradients
 from floodmark.frontends.source import Source
 from floodmark.solution import largest
-
-_ACCUMULATE = """\
-optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-optimizer = type(optimizer).from_config({{**optimizer.get_config(), "gradient_accumulation_steps": {steps}}})
-{compile}
-# Then: model.fit(..., batch_size={batch})"""
 
 
 def smaller_batch(source: Source, analysis: Analysis) -> Change | None:
@@ -36,7 +31,7 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
     step = analysis.step
     passes = -(-step.batch // batch)
     title, cost = f"Use batches of {batch:,}", f"{passes:,} smaller runs for each one now"
-    edits: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
     if source.framework == "onnx":
         code = (
             f"starts = range(0, {step.batch}, {batch})\n"
@@ -49,11 +44,11 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
         title += f", and add up the gradients of {passes:,}"
         if any(layer.type == "BatchNormalization" and layer.config["trainable"] for layer in step.layers):
             cost += "; batch normalization sees the smaller batch"
-        code = _ACCUMULATE.format(steps=passes, batch=batch, compile=recompiled(step, optimizer="optimizer"))
-        edits = (code,)
+        edits = (AccumulateGradients(passes, step.compile_arguments),)
+        code = f"{code_for(edits[0])}\n# Then: model.fit(..., batch_size={batch})"
 
     def apply(settings: Settings) -> Settings:
         dims = {name: size for name, size in settings.dims.items() if source.framework != "onnx" or "batch" not in name}
-        return edited(*edits)(replace(settings, batch=batch, dims=dims))
+        return replace(settings, batch=batch, dims=dims, edits=(*settings.edits, *edits))
 
     return Change("batch", title, cost, 1, code, apply)

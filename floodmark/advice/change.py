@@ -1,14 +1,14 @@
 """One thing to try."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Edit, Settings
 
 
 @dataclass(frozen=True)
 class Change:
-    """A framework's module has `changes(source, analysis) -> Iterable[Change]`, with those that may apply.
+    """A framework's module has a function `changes`, which gives those that may apply.
 
     Each is analysed under `apply(settings)`, and offered only if that saves memory. Changes of different kinds are
     combined by applying one after the other. Those of one kind are variants, and come in a row, mildest first.
@@ -21,3 +21,7 @@ class Change:
     code: str  # to paste
     apply: Callable[[Settings], Settings]
     layers: tuple[str, ...] = ()
+
+
+def with_edit(edit: Edit) -> Callable[[Settings], Settings]:
+    return lambda settings: replace(settings, edits=(*settings.edits, edit))

@@ -33,6 +33,6 @@ x = np.load("x.npy", mmap_mode="r")  # read from disk as it is used; run one sli
 
 def changes(analysis: Analysis) -> Iterator[Change]:
     if analysis.settings.dataset or analysis.step.dataset:
-        code = _MAP if analysis.step.runtime == "onnxruntime" else _STREAM.format(batch=analysis.step.batch)
+        code = _MAP if analysis.step.framework == "onnx" else _STREAM.format(batch=analysis.step.batch)
         title, cost = "Stream the dataset from disk", "time to read each batch"
         yield Change("stream", title, cost, 1, code, lambda settings: replace(settings, streamed=True))

@@ -4,14 +4,17 @@ import glob
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 from floodmark.advice import keras_code as code
-from floodmark.advice.change import Change
-from floodmark.advice.recomputation import recomputations
+from floodmark.advice.change import Change, with_edit
+from floodmark.advice.recomputation import REBUILDABLE, recomputations
 from floodmark.analysis import Analysis
-from floodmark.analyzer.step import Layer, Settings, Step
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.settings import Edit, Settings
+from floodmark.analyzer.step import Layer, Step
 from floodmark.explain.causes import names
-from floodmark.frontends.source import Source
+from floodmark.frontends.keras import edits
 
 _CHANGES_THE_MODEL = "changes the model"
 _SAME_WITHOUT_WRAPPER = ("Dense", "Activation", "ReLU", "LeakyReLU")
@@ -27,16 +30,16 @@ _CUDNN_FORM = {
     "reset_after": True,
     "use_cudnn": "auto",
 }
-_LIGHTER = (
+_LIGHTER: tuple[tuple[Literal["RMSprop", "SGD"], str, tuple[str, ...] | None], ...] = (
     ("RMSprop", "one slot for each weight", ("Adam", "AdamW", "Adamax", "Nadam", "Lamb", "Adadelta", "Ftrl")),
     ("SGD", "no slots", None),
 )
 
 
-def changes(source: Source, analysis: Analysis) -> Iterator[Change]:
+def changes(analysis: Analysis) -> Iterator[Change]:
     step = analysis.step
     yield from _mixed_precision(analysis)
-    if step.layers[0].type in ("Functional", "Sequential"):
+    if step.layers[0].type in REBUILDABLE:
         yield from _unwrapping(step)
         yield from _pooling(step)
         yield from _cudnn_form(step)
@@ -46,25 +49,29 @@ def changes(source: Source, analysis: Analysis) -> Iterator[Change]:
         yield from recomputations(analysis)
         yield from _lighter_optimizer(step)
     if step.runtime == "xla":
-        text = code.recompiled(step, jit_compile="False")
-        yield Change("xla_off", "Turn XLA off", "time: no fused kernels", 1, text, _free_runtime(text))
+        edit = edits.TurnXlaOff(_arguments(step))
+        yield Change("xla_off", "Turn XLA off", "time: no fused kernels", 1, code.code_for(edit), _free_runtime(edit))
     if step.mode == "training":
         yield from _chunks(step)
     if analysis.settings.card:
         yield from _on_cpu(analysis)
 
 
-def _change(kind: str, title: str, cost: str, burden: int, text: str, layers: list[Layer]) -> Change:
-    return Change(kind, title, cost, burden, text, code.edited(text), tuple(layer.name for layer in layers))
+def _change(kind: str, title: str, cost: str, burden: int, edit: Edit, layers: list[Layer]) -> Change:
+    return Change(kind, title, cost, burden, code.code_for(edit), with_edit(edit), tuple(x.name for x in layers))
 
 
-def _free_runtime(text: str) -> Callable[[Settings], Settings]:
+def _free_runtime(edit: Edit) -> Callable[[Settings], Settings]:
     """For an edit that changes which runtime Keras picks."""
-    return lambda settings: code.edited(text)(replace(settings, runtime=None))
+    return lambda settings: with_edit(edit)(replace(settings, runtime=None))
 
 
-def _own_names(layers: list[Layer]) -> list[str]:
-    return [layer.name.rpartition("/")[2] for layer in layers]
+def _arguments(step: Step, **changed: object) -> edits.CompileArguments:
+    return {**step.compile_arguments, **changed} if step.mode == "training" else None
+
+
+def _own_names(layers: list[Layer]) -> tuple[str, ...]:
+    return tuple(layer.name.rpartition("/")[2] for layer in layers)
 
 
 def _listed(layers: list[Layer]) -> str:
@@ -81,33 +88,32 @@ def _mixed_precision(analysis: Analysis) -> Iterator[Change]:
 
 
 def _unwrapping(step: Step) -> Iterator[Change]:
-    wrappers = [x for x in step.layers if x.type == "TimeDistributed" and x.step_type in _SAME_WITHOUT_WRAPPER]
+    wrappers = [x for x in step.layers if x.wraps in _SAME_WITHOUT_WRAPPER]
     if wrappers:
-        text = code.cloned(step, code.UNWRAP.format(names=_own_names(wrappers)))
+        edit = edits.Unwrap(_own_names(wrappers), _arguments(step))
         title = f"Drop the TimeDistributed wrapper of {_listed(wrappers)}"
-        yield _change("unwrap", title, "none: it computes the same thing", 0, text, wrappers)
+        yield _change("unwrap", title, "none: it computes the same thing", 0, edit, wrappers)
 
 
 def _pooling(step: Step) -> Iterator[Change]:
     layers = {layer.name: layer for layer in step.layers}
     for flatten in step.layers:
         if flatten.step_type == "Flatten" and flatten.fed_by and (shape := layers[flatten.fed_by[0]].output_shape):
-            axes = len(shape) - (3 if flatten.type == "TimeDistributed" else 2)
+            axes = len(shape) - (3 if flatten.wraps else 2)
             if 1 <= axes <= 3:
-                pooling = f"keras.layers.GlobalAveragePooling{axes}D()"
-                text = code.cloned(step, code.POOL.format(names=_own_names([flatten]), pooling=pooling))
+                edit = edits.Pool(_own_names([flatten]), axes, _arguments(step))
                 dense = [layer for layer in step.layers if flatten.name in layer.fed_by]
                 title = f"Use global average pooling in place of Flatten ({flatten.name})"
-                yield _change("pooling", title, _CHANGES_THE_MODEL, 3, text, [flatten, *dense])
+                yield _change("pooling", title, _CHANGES_THE_MODEL, 3, edit, [flatten, *dense])
 
 
 def _cudnn_form(step: Step) -> Iterator[Change]:
     if hindered := [layer for layer in step.layers if layer.config.get("without_cudnn")]:
-        function = code.RECONFIGURE.format(names=_own_names(hindered), wanted=_CUDNN_FORM)
-        text = code.cloned(step, function, jit_compile='"auto"')
+        edit = edits.Reconfigure(_own_names(hindered), _CUDNN_FORM, None, _arguments(step, jit_compile="auto"))
         title = f"Give {_listed(hindered)} the form that cuDNN runs, without {hindered[0].config['without_cudnn']}"
         layers = tuple(layer.name for layer in hindered)
-        yield Change("cudnn", title, f"{_CHANGES_THE_MODEL}, and is faster", 3, text, _free_runtime(text), layers)
+        cost = f"{_CHANGES_THE_MODEL}, and is faster"
+        yield Change("cudnn", title, cost, 3, code.code_for(edit), _free_runtime(edit), layers)
 
 
 def _windows(step: Step) -> Iterator[Change]:
@@ -120,13 +126,13 @@ def _windows(step: Step) -> Iterator[Change]:
     (batch, steps, *features), *_ = step.input_shapes.values()
     for window in dict.fromkeys(_divisor_near(steps, steps // parts) for parts in (4, 16, 64)):
         if 16 <= window < steps:
-            inputs = f"keras.Input(batch_shape={(batch, window, *features)}, dtype=model.inputs[0].dtype)"
-            function = code.RECONFIGURE.format(names=_own_names(recurrent), wanted={"stateful": True})
-            note = code.WINDOWS.format(count=steps // window, window=window, names=_listed(recurrent))
-            text = f"{code.cloned(step, function, inputs)}\n{note}"
+            shape, stateful = (batch, window, *features), _own_names(recurrent)
+            edit = edits.Reconfigure(stateful, {"stateful": True}, shape, _arguments(step))
+            note = code.WINDOWS.format(count=steps // window, window=window, names=list(stateful))
+            text = f"{code.code_for(edit)}\n{note}"
 
-            def apply(settings: Settings, text: str = text, window: int = window) -> Settings:
-                return code.edited(text)(replace(settings, input_shapes={"": (window, *features)}))
+            def apply(settings: Settings, edit: Edit = edit, window: int = window) -> Settings:
+                return with_edit(edit)(replace(settings, input_shapes={"": (window, *features)}))
 
             title = f"Cut the sequence into stateful windows of {window:,} steps"
             cost = "gradients stop at each window's edge" if step.mode == "training" else "a call for each window"
@@ -150,31 +156,25 @@ def _labels_and_logits(step: Step) -> Iterator[Change]:
     if head is None or not loss.endswith("categoricalcrossentropy"):
         return
     one_hot, softmax = not loss.startswith("sparse"), head.type == "Dense" and head.config["activation"] == "softmax"
-    lines, titles, costs = ["import keras", ""], [], []
-    changed = {"loss": "keras.losses.SparseCategoricalCrossentropy(from_logits=True)"}
-    if softmax:
-        lines.append(f"model.get_layer({head.name!r}).activation = keras.activations.linear")
-        titles.append("logits in place of probabilities")
-        costs.append("predictions need a softmax of their own")
-    else:
-        changed["loss"] = 'keras.losses.SparseCategoricalCrossentropy(getattr(model.loss, "from_logits", False))'
-    if one_hot and isinstance(metrics := step.compile_arguments.get("metrics"), list):
-        changed["metrics"] = repr([f"sparse_{name}" if "categorical" in name else name for name in metrics])
-    lines.append(code.recompiled(step, **changed))
-    if one_hot:
-        lines.append("# Then pass class numbers as labels: y.argmax(-1), or no to_categorical.")
-        titles.insert(0, "sparse labels")
-    if titles:
-        title, cost = f"Use {' and '.join(titles)}", "; ".join(costs) or "none"
-        yield _change("labels", title, cost, 0, "\n".join(lines), [head])
+    titles = ["sparse labels"] * one_hot + ["logits in place of probabilities"] * softmax
+    if not titles:
+        return
+    arguments = dict(step.compile_arguments)
+    if one_hot and isinstance(metrics := arguments.get("metrics"), list):
+        arguments["metrics"] = [f"sparse_{name}" if "categorical" in name else name for name in metrics]
+    edit = edits.UseSparseLoss(head.name if softmax else None, arguments)
+    cost = "predictions need a softmax of their own" if softmax else "none"
+    note = "\n# Then pass class numbers as labels: y.argmax(-1), or no to_categorical." if one_hot else ""
+    title = f"Use {' and '.join(titles)}"
+    yield Change("labels", title, cost, 0, code.code_for(edit) + note, with_edit(edit), (head.name,))
 
 
 def _lighter_optimizer(step: Step) -> Iterator[Change]:
     for name, slots, heavier in _LIGHTER:
         if step.optimizer and (heavier is None or step.optimizer in heavier):
-            text = f"import keras\n\n{code.recompiled(step, optimizer=f'keras.optimizers.{name}()')}"
+            edit = edits.UseOptimizer(name, _arguments(step))
             cost = "trains differently: tune the learning rate again"
-            yield _change("optimizer", f"Use {name}, which keeps {slots}", cost, 2, text, [])
+            yield _change("optimizer", f"Use {name}, which keeps {slots}", cost, 2, edit, [])
 
 
 def _chunks(step: Step) -> Iterator[Change]:
@@ -183,25 +183,24 @@ def _chunks(step: Step) -> Iterator[Change]:
     if head and head.type == "Dense" and head.output_shape and len(head.output_shape) == 3 and not masked:
         chunks = _divisor_near(head.output_shape[1], 16)
         if chunks > 1:
-            text = code.CHUNKS.format(head=head.name, chunks=chunks)
+            edit = edits.ChunkHead(head.name, chunks)
             cost = "a custom training step, which leaves out metrics and regularizers"
-            yield _change("chunks", f"Compute {head.name} and the loss in {chunks} chunks", cost, 1, text, [head])
+            yield _change("chunks", f"Compute {head.name} and the loss in {chunks} chunks", cost, 1, edit, [head])
 
 
 def _on_cpu(analysis: Analysis) -> Iterator[Change]:
     """The layers with the most weights, one more each time."""
     weights: Counter[str] = Counter()
-    for life in analysis.execution.timeline.live_at(0, "gpu"):
+    for life in analysis.execution.timeline.live_at(0, analysis.device):
         if life.category in ("weights", "optimizer_state"):
             weights[life.layer] += life.nbytes
-    types = {layer.name: layer.type for layer in analysis.step.layers}
     heavy = [name for name, size in weights.most_common(3) if 20 * size >= analysis.peak]
     for count in range(1, len(heavy) + 1):
         moved = tuple(heavy[:count])
 
         def apply(settings: Settings, moved: tuple[str, ...] = moved) -> Settings:
-            return replace(settings, runtime=None, place=(*settings.place, *((glob.escape(x), "cpu") for x in moved)))
+            return replace(settings, runtime=None, place=(*settings.place, *((glob.escape(x), HOST) for x in moved)))
 
-        text = code.ON_CPU.format(names=", ".join(map(repr, moved)), type=types[moved[0]])
+        text = code.ON_CPU.format(names=list(moved))
         cost = "time: those layers run on the CPU, and XLA is off"
         yield Change("place", f"Keep {names(moved)} on the CPU", cost, 1, text, apply, moved)

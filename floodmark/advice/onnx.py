@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from textwrap import fill, indent
 
-from floodmark.advice.change import Change
+from floodmark.advice.change import Change, with_edit
 from floodmark.analysis import Analysis
-from floodmark.analyzer.runtimes.onnxruntime.session import Session, session_for
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.dataflow.read import read_step
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.orders.blocks import problem_of
+from floodmark.analyzer.orders.minimal import minimal_order
+from floodmark.analyzer.runtimes.onnxruntime.optimizer.precision import conversion_for
+from floodmark.analyzer.runtimes.onnxruntime.session import Level, Session, SessionEdit, session_for
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.source import OnnxSource
 from floodmark.frontends.source import Source
 
 _OPTIONS = "# options = onnxruntime.SessionOptions(), as passed to InferenceSession\n"
-_LEVELS = {
+_LEVELS: dict[Level, str] = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -63,10 +68,6 @@ def changes(source: Source, analysis: Analysis) -> Iterator[Change]:
     yield from _orders(source, analysis.settings)
 
 
-def _edited(*edits: str) -> Callable[[Settings], Settings]:
-    return lambda settings: replace(settings, edits=(*settings.edits, *edits))
-
-
 def _lighter_optimizers(analysis: Analysis) -> Iterator[Change]:
     if analysis.step.optimizer != "sgd":
         code = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)"
@@ -75,7 +76,7 @@ def _lighter_optimizers(analysis: Analysis) -> Iterator[Change]:
 
 
 def _precisions(analysis: Analysis, session: Session) -> Iterator[Change]:
-    if session.precision:
+    if conversion_for(analysis.settings.precision):
         return
     cost = "changes the model's results slightly: check its accuracy"
     if session.on_gpu:  # the CPU widens it again for most kernels
@@ -87,28 +88,30 @@ def _precisions(analysis: Analysis, session: Session) -> Iterator[Change]:
 
 
 def _session_options(session: Session) -> Iterator[Change]:
-    def option(kind: str, title: str, cost: str, code: str, *edits: str) -> Change:
-        return Change(kind, title, cost, 1, _OPTIONS + code, _edited(*edits))
+    def option(kind: str, title: str, cost: str, code: str, edit: SessionEdit) -> Change:
+        return Change(kind, title, cost, 1, _OPTIONS + code, with_edit(edit))
 
     slower = "a little slower: more allocations in each run"
-    yield option("reuse", "Free each buffer at once, without keeping it for reuse", slower, _NO_REUSE, "reuse=off")
-    yield option("pattern", "Turn the memory pattern off", slower, "options.enable_mem_pattern = False", "pattern=off")
+    title = "Free each buffer at once, without keeping it for reuse"
+    yield option("reuse", title, slower, _NO_REUSE, SessionEdit(reuse=False))
+    code = "options.enable_mem_pattern = False"
+    yield option("pattern", "Turn the memory pattern off", slower, code, SessionEdit(pattern=False))
     if not session.on_gpu:
         code = "options.enable_cpu_mem_arena = False\noptions.enable_mem_pattern = False"
-        yield option("pattern", "Turn the arena off", slower, code, "arena=off", "pattern=off")
+        yield option("pattern", "Turn the arena off", slower, code, SessionEdit(arena=False, pattern=False))
     for level, constant in _LEVELS.items():
         if level != session.level:
             code = f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{constant}"
             cost = "none: it is the default" if level == "all" else "slower: fewer fused kernels"
             yield option(
-                "optimization", f'Set the graph optimisation to "{level}"', cost, code, f"optimization={level}"
+                "optimization", f'Set the graph optimisation to "{level}"', cost, code, SessionEdit(level=level)
             )
 
 
 def _orders(source: Source, settings: Settings) -> Iterator[Change]:
     code = f"{_OPTIONS}{_IN_FILE_ORDER}"
-    yield Change("order", "Run the nodes in the file's order", "none", 0, code, _edited("order=file"))
-    order = source.thrifty_order(settings) if isinstance(source, OnnxSource) else []
+    yield Change("order", "Run the nodes in the file's order", "none", 0, code, with_edit(SessionEdit(file_order=True)))
+    order = _minimal_positions(source, settings) if isinstance(source, OnnxSource) else []
     stretches = [[place for _, place in run] for _, run in groupby(enumerate(order), lambda pair: pair[1] - pair[0])]
     if 1 < len(stretches) <= _MOST_STRETCHES:
         listed = indent(fill(" ".join(f"({run[0]},{run[-1] + 1})," for run in stretches), 100), "    ")
@@ -118,5 +121,16 @@ def _orders(source: Source, settings: Settings) -> Iterator[Change]:
             "a little slower: more allocations in each run",
             1,
             f"{_REORDER.format(stretches=listed)}{code}\n{_NO_REUSE}",
-            _edited(f"nodes={','.join(map(str, order))}", "order=file", "reuse=off"),
+            with_edit(SessionEdit(node_order=tuple(order), file_order=True, reuse=False)),
         )
+
+
+def _minimal_positions(source: OnnxSource, settings: Settings) -> list[int]:
+    """The file's nodes, Constants aside, by their positions and in the order with the lowest peak."""
+    if (dataflow := source.file_graph(settings)) is None:
+        return []
+    graph = read_step(dataflow).graph
+    order = minimal_order(problem_of(graph, HOST)).order
+    indices = dict.fromkeys(graph.ops[at].attrs["index"] for at in order if "index" in graph.ops[at].attrs)
+    position = {index: at for at, index in enumerate(source.node_indices())}
+    return [position[index] for index in indices]

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from floodmark.advice.change import Change
 from floodmark.analysis import Analysis, run
+from floodmark.analyzer.devices import Device
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device
 from floodmark.analyzer.progress import announce
 from floodmark.frontends.source import Source
 
@@ -106,6 +106,6 @@ def _gain(after: Analysis, before: Analysis, device: Device) -> bool:
     peaks = [analysis.execution.timeline.peak(device) for analysis in (before, after)]
     if peaks[1] > peaks[0] or new.allocator > old.allocator:
         return False
-    if before.step.runtime == "onnxruntime" and old.allocator - new.allocator >= _WORTHWHILE * old.allocator:
+    if before.step.framework == "onnx" and old.allocator - new.allocator >= _WORTHWHILE * old.allocator:
         return True  # session options change the arena, not the tensors
     return peaks[0] - peaks[1] >= _WORTHWHILE * peaks[0] or bool(after.fits_on(device) and not before.fits_on(device))

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from floodmark.advice import keras_code as code
-from floodmark.advice.change import Change
+from floodmark.advice.change import Change, with_edit
+from floodmark.advice.keras_code import code_for
 from floodmark.analysis import Analysis
 from floodmark.analyzer.step import Layer
+from floodmark.frontends.keras.edits import Recompute
 
+REBUILDABLE = ("Functional", "Sequential")  # the models whose wiring is known
 _SEGMENTS = 6
 
 
@@ -16,8 +18,8 @@ def recomputations(analysis: Analysis) -> Iterator[Change]:
     """From the heaviest stretch alone to all of them, so that no more is recomputed than the budget asks."""
     step, timeline = analysis.step, analysis.execution.timeline
     layers = step.layers[1:]
-    nested = any(layer.type in code.CUTS for layer in layers)
-    if step.layers[0].type not in code.CUTS or len(step.input_shapes) != 1 or nested:
+    nested = any(layer.type in REBUILDABLE for layer in layers)
+    if step.layers[0].type not in REBUILDABLE or len(step.input_shapes) != 1 or nested:
         return
     kept: Counter[str] = Counter()
     for life in timeline.lifetimes:
@@ -52,12 +54,11 @@ def _segments(layers: list[Layer], kept: Counter[str], once: set[str]) -> list[l
 
 
 def _change(analysis: Analysis, segments: list[list[Layer]], chosen: list[list[Layer]]) -> Change:
-    plan = [(segment[-1].name, segment in chosen) for segment in segments]
+    plan = tuple((segment[-1].name, segment in chosen) for segment in segments)
     layers = [layer for segment in segments if segment in chosen for layer in segment]
-    start, cut = code.CUTS[analysis.step.layers[0].type]
-    text = code.RECOMPUTE.format(start=start, cut=cut, segments=plan, compile=code.recompiled(analysis.step, "old"))
+    edit = Recompute(plan, analysis.step.compile_arguments)
     cost = "time: those layers run forward twice"
     if any(layer.type == "BatchNormalization" for layer in layers):
         cost += ", and batch normalization updates its averages twice"
     title = f"Recompute the activations of {len(layers):,} layers, from {layers[0].name} to {layers[-1].name}"
-    return Change("recompute", title, cost, 1, text, code.edited(text), tuple(layer.name for layer in layers))
+    return Change("recompute", title, cost, 1, code_for(edit), with_edit(edit), tuple(layer.name for layer in layers))

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.graph import Device
+from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.units import GIB, format_bytes
 from floodmark.diagnosis.wording import MEMORY, OTHER_USERS
 from floodmark.explain.axes import Axes
 from floodmark.explain.causes import CULPRIT, LiveSet, names, sequence_gradients, total
+from floodmark.explain.live import Held, held_at_peak
 from floodmark.frontends.oom_log import Failure
-from floodmark.report.live import Held, held_at_peak
 
 ENVIRONMENT = "environment"
 # A model fits easily if twice its need would, since older versions of Keras may take that much.
 _EASILY = 2
-_SMALLEST: dict[Device, int] = {"gpu": 2 * GIB, "cpu": 4 * GIB}  # where nothing tells the capacity
+_SMALLEST: dict[Device, int] = {GPU: 2 * GIB, HOST: 4 * GIB}  # where nothing tells the capacity
 _WORDS = {
     "weights": "the weights",
     "optimizer_state": "the optimizer's state",
@@ -36,7 +36,7 @@ class Cause:
 
 
 def dataset_cause(device: Device) -> Cause:
-    held = "held whole in RAM" if device == "cpu" else "copied whole to the GPU"
+    held = "held whole in RAM" if device == HOST else "copied whole to the GPU"
     return Cause(
         "dataset",
         [

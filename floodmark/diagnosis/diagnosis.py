@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from floodmark.analysis import Analysis, run
 from floodmark.analyzer.cards import card_of_size, find_card, reserve_bytes
+from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device
-from floodmark.analyzer.step import Card, Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
 from floodmark.diagnosis import wording
 from floodmark.diagnosis.cause import ENVIRONMENT, Cause, dataset_cause, environment_cause, model_cause
 from floodmark.diagnosis.matching import Match, find_tensor, is_whole_dataset, logged_batch
 from floodmark.explain.explanation import explain
+from floodmark.explain.live import held_at_peak
 from floodmark.frontends.oom_log import Failure
 from floodmark.frontends.source import Source
-from floodmark.report.document import SCHEMA
-from floodmark.report.live import held_at_peak
+from floodmark.report.record import SCHEMA
 from floodmark.report.result import Result
 
 if TYPE_CHECKING:
@@ -28,31 +28,50 @@ if TYPE_CHECKING:
 _COMMON_CARD = "T4"
 
 
+class _Outcome(NamedTuple):
+    failed_bytes: int | None
+    device: Device
+    failed_layers: list[str]
+    cause: str | None
+    cause_layers: list[str]
+    fits: bool | None
+    explanation: list[str]
+    assumptions: list[str]
+    warnings: list[str]
+
+
 class Diagnosis(Result):
     """Which request failed, and what had filled the memory."""
+
+    def __init__(self, data: _Outcome) -> None:
+        self._outcome = data
 
     @property
     def failed_bytes(self) -> int | None:
         """None where the log gives no size of a failed request."""
-        return None if self._data["failed_bytes"] is None else int(self._data["failed_bytes"])
+        return self._outcome.failed_bytes
 
     @property
     def cause(self) -> str | None:
         """A key of a report's breakdown, or "environment". None where it takes the model to tell, or nothing failed."""
-        return None if self._data["cause"] is None else str(self._data["cause"])
+        return self._outcome.cause
 
     @property
     def fits(self) -> bool | None:
         """Whether the model fits, if it and a capacity were given."""
-        return None if self._data["fits"] is None else bool(self._data["fits"])
+        return self._outcome.fits
+
+    def _document(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **self._outcome._asdict(), "device": self._outcome.device.name}
 
     def _view(self) -> RenderableType:
         from rich.console import Group
 
         from floodmark.report.terminal import notes_view, paragraphs, plain
 
-        headline, *rest = self._data["explanation"]
-        return Group(plain(headline, "bold"), paragraphs("Why", rest), notes_view(self._data))
+        headline, *rest = self._outcome.explanation
+        notes = notes_view(self._outcome.assumptions, self._outcome.warnings)
+        return Group(plain(headline, "bold"), paragraphs("Why", rest), notes)
 
     def __repr__(self) -> str:
         return f"<floodmark.Diagnosis failed_bytes={self.failed_bytes} cause={self.cause!r}>"
@@ -70,25 +89,24 @@ class _Findings:
 def diagnose_failure(failure: Failure, source: Source | None, settings: Settings, cpu_chosen: bool) -> Diagnosis:
     """`cpu_chosen` tells --device cpu from no --device at all."""
     on_cpu = cpu_chosen or (failure.kind == "onnxruntime" and not settings.card)
-    device = failure.device or ("cpu" if on_cpu else "gpu")
+    device = failure.device or (HOST if on_cpu else GPU)
     if source is None:
         found = _Findings(_without_model(failure, device), fits=run(None, settings).fits if settings.dataset else None)
     else:
         found = _with_model(failure, device, source, settings)
     tensor = [wording.of_match(found.match)] if found.match else []
     return Diagnosis(
-        {
-            "schema": SCHEMA,
-            "failed_bytes": failure.request.size,
-            "device": device,
-            "failed_layers": found.match.layers if found.match else [],
-            "cause": found.cause.category,
-            "cause_layers": found.cause.layers,
-            "fits": found.fits,
-            "explanation": [*wording.from_log(failure, device), *tensor, *found.cause.sentences],
-            "assumptions": [*wording.assumptions(failure, device), *found.assumptions],
-            "warnings": found.warnings,
-        }
+        _Outcome(
+            failed_bytes=failure.request.size,
+            device=device,
+            failed_layers=found.match.layers if found.match else [],
+            cause=found.cause.category,
+            cause_layers=found.cause.layers,
+            fits=found.fits,
+            explanation=[*wording.from_log(failure, device), *tensor, *found.cause.sentences],
+            assumptions=[*wording.assumptions(failure, device), *found.assumptions],
+            warnings=found.warnings,
+        )
     )
 
 
@@ -135,7 +153,6 @@ def _cause(analysis: Analysis, failure: Failure, device: Device, capacity: int |
     if device not in analysis.execution.demands:
         device = analysis.device
     why = explain(analysis, held_at_peak(analysis, analysis.device)) if device == analysis.critical_device else []
-    why = [sentence for sentence in why if not sentence.startswith("It is the ")]  # the log has told which memory
     if failure.kind == "warning" and analysis.fits is not False:
         return Cause(None, why)
     if elsewhere := environment_cause(analysis, failure, device, capacity):
@@ -154,7 +171,7 @@ def _as_logged(
     """The settings, completed from the log; the capacity, where it is known; and what was assumed."""
     settings = given
     notes: list[str] = []
-    if device == "cpu":
+    if device == HOST:
         return settings, given.host_memory, notes
     card = given.card or _logged_card(failure)
     if not given.card:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from floodmark.analyzer.graph import Device
+from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.units import format_bytes
 from floodmark.diagnosis.matching import Match
 from floodmark.explain.causes import names
 from floodmark.frontends.oom_log import Failure, Kind
 
-MEMORY: dict[Device, str] = {"cpu": "the host's RAM", "gpu": "the GPU's memory"}
+MEMORY: dict[Device, str] = {HOST: "the host's RAM", GPU: "the GPU's memory"}
 OTHER_USERS: dict[Device, str] = {
-    "gpu": "Look in nvidia-smi for another process or notebook: TensorFlow takes nearly all of a card when it starts. "
+    GPU: "Look in nvidia-smi for another process or notebook: TensorFlow takes nearly all of a card when it starts. "
     "Models built earlier in the same process hold memory too, until keras.backend.clear_session().",
-    "cpu": "Look for data held in RAM, other processes, a container's limit, 32-bit Python, or models built in a loop.",
+    HOST: "Look for data held in RAM, other processes, a container's limit, 32-bit Python, or models built in a loop.",
 }
 _ASKER: dict[Kind, str] = {"array": "NumPy", "xla": "XLA", "onnxruntime": "ONNX Runtime", "library": "The CUDA driver"}
 _MEANING: dict[Kind, str] = {
@@ -26,7 +26,7 @@ _MEANING: dict[Kind, str] = {
 def from_log(failure: Failure, device: Device) -> Iterator[str]:
     if failure.kind == "warning":
         yield "The log shows no failed allocation, only a warning."
-        if device == "gpu":
+        if device.is_gpu:
             yield "The allocator refused an optional workspace, so TensorFlow took a slower algorithm and went on."
     else:
         yield f"It is {MEMORY[device]} that ran out. {_request(failure)}"
@@ -45,7 +45,7 @@ def from_log(failure: Failure, device: Device) -> Iterator[str]:
 def assumptions(failure: Failure, device: Device) -> Iterator[str]:
     request = failure.request
     if failure.device is None:
-        yield f"The log does not name the device, which is taken to be the {device.upper()} (see --device)."
+        yield f"The log does not name the device, which is taken to be the {device.kind.upper()} (see --device)."
     if request.shape is not None and request.dtype is None:
         yield "The log gives no element type, and float32 is taken."
     if request.slack:

@@ -6,7 +6,7 @@ from functools import cached_property
 from floodmark.analyzer.graph import Shape
 from floodmark.analyzer.step import Layer, Step
 from floodmark.analyzer.units import BITS
-from floodmark.report.live import Held
+from floodmark.explain.live import Held
 
 BATCH, STEPS = "batch", "steps"
 Axis = tuple[str, int]  # the name is empty where it is unknown
@@ -52,7 +52,7 @@ class Axes:
         tokens = {x.shape for x in self.step.graph.inputs if x.category == "inputs" and "int" in x.dtype}
         shapes = self.step.input_shapes.values()
         lengths = {s[1]: STEPS for s in shapes if len(s) == 3 or (len(s) == 2 and s in tokens) if s[1] > 1}
-        if self.step.runtime == "onnxruntime":
+        if self.step.framework == "onnx":
             symbols = self.step.dims.items()
             lengths |= {size: STEPS for name, size in symbols if size > 1 and any(w in name for w in _LENGTH_WORDS)}
         return lengths
@@ -138,7 +138,7 @@ class Axes:
         if names == [BATCH, "", STEPS, STEPS]:
             names[1] = "heads"
         elif len(held.shape) == 4 and names[0] == BATCH and not self.input_lengths and not any(names[1:]):
-            first = self.step.runtime == "onnxruntime"
+            first = self.step.framework == "onnx"
             layer = self.layers.get(held.layer)
             if first or (layer and layer.output_shape == held.shape):
                 names[1:4] = ("channels", "height", "width") if first else ("height", "width", "channels")

@@ -10,7 +10,7 @@ from floodmark.analyzer.step import Layer
 from floodmark.analyzer.timeline import IN_FLIGHT
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import STEPS, Axes
-from floodmark.report.live import Held
+from floodmark.explain.live import Held
 
 CULPRIT = 0.25  # the share of the peak from which something is called a cause
 _WORTH_NAMING = 0.1
@@ -69,7 +69,7 @@ def causes(live: LiveSet) -> list[str]:
 
 def sequence_gradients(live: LiveSet) -> list[Held]:
     """What each timestep of a written-out TimeDistributed hands back."""
-    return live.where(lambda h: h.op_type == "StridedSliceGrad" and live.layer(h.layer).type == "TimeDistributed")
+    return live.where(lambda h: h.op_type == "StridedSliceGrad" and bool(live.layer(h.layer).wraps))
 
 
 def is_timesteps(item: Held) -> bool:
@@ -124,7 +124,7 @@ def _softmax(live: LiveSet) -> Iterator[str]:
 
 def _one_hot_labels(live: LiveSet) -> Iterator[str]:
     loss = (live.axes.step.loss or "").lower()
-    labels = live.where(lambda h: h.category == "inputs" and "labels" in h.life.tensor.name and len(h.shape) > 1)
+    labels = live.where(lambda h: h.life.tensor.role == "labels" and len(h.shape) > 1)
     if "categorical" in loss and "sparse" not in loss and live.share(labels) >= _WORTH_NAMING:
         yield (
             f"The one-hot labels are a cause ({live.amount(labels)}): they are as large as the scores. "
@@ -168,7 +168,7 @@ def _sequences(live: LiveSet) -> Iterator[str]:
 
 
 def _timesteps(live: LiveSet) -> Iterator[str]:
-    states = live.where(lambda item: is_timesteps(item) and live.layer(item.layer).type != "TimeDistributed")
+    states = live.where(lambda item: is_timesteps(item) and not live.layer(item.layer).wraps)
     stacked = live.where(lambda item: _is_stack_of_weights(live, item))
     if live.share(stacked) >= CULPRIT:
         yield (
@@ -187,7 +187,7 @@ def _is_stack_of_weights(live: LiveSet, item: Held) -> bool:
     if item.category in ("weights", "optimizer_state") or live.axes.step.runtime != "xla":
         return False
     if live.axes.is_weight_shaped(item):
-        return item.count > 1 and live.layer(item.layer).type != "TimeDistributed"
+        return item.count > 1 and not live.layer(item.layer).wraps
     return (
         len(item.shape) > 2
         and live.axes.of(item)[0][0] == STEPS

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.graph import Device
+from floodmark.analyzer.devices import HOST, Device
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import BATCH, STEPS, Axes
 from floodmark.explain.causes import LiveSet, causes, is_timesteps, sequence_gradients, total
-from floodmark.report.live import Held, held_at_peak
+from floodmark.explain.live import Held, held_at_peak
 
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "update": "the optimizer's update"}
 _LAYERS_DESCRIBED = 3
@@ -23,7 +23,6 @@ def explain(analysis: Analysis, held: list[Held]) -> list[str]:
     if not live.peak:
         return ["No tensor holds any memory."]
     return [
-        *_which_memory(analysis),
         _moment(analysis, live, device),
         *causes(live),
         *_largest_layers(live),
@@ -45,9 +44,9 @@ def _with_shape(held: Held) -> Held:
     return held
 
 
-def _which_memory(analysis: Analysis) -> Iterator[str]:
-    if analysis.device == "gpu" and analysis.fits is False:
-        gpu, host = analysis.fits_on("gpu"), analysis.fits_on("cpu")
+def which_memory(analysis: Analysis) -> Iterator[str]:
+    if analysis.device.is_gpu and analysis.fits is False:
+        gpu, host = analysis.fits_on(analysis.device), analysis.fits_on(HOST)
         if gpu is False and host is False:
             yield "Both the GPU's memory and the host's RAM run out; what follows is about the GPU."
         elif gpu is False:
@@ -95,7 +94,7 @@ def _largest_layers(live: LiveSet) -> Iterator[str]:
 
 
 def _growth(analysis: Analysis, live: LiveSet, device: Device) -> Iterator[str]:
-    if not analysis.step.layers or live.held[0].category == "dataset":
+    if not analysis.step.framework or live.held[0].category == "dataset":
         return
     per_step = {id(item) for item in sequence_gradients(live)}
     by_batch: Counter[int] = Counter()

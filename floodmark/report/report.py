@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analysis import Analysis
-from floodmark.report.document import document
-from floodmark.report.reading import checked_report
+from floodmark.analyzer.collector import collector_paused
+from floodmark.options import Listing
+from floodmark.report.record import Record, from_json, to_json
+from floodmark.report.recording import record_of
 from floodmark.report.result import Result
 
 if TYPE_CHECKING:
@@ -18,28 +20,32 @@ if TYPE_CHECKING:
 class Report(Result):
     """The peak of one step, and what is alive then."""
 
-    def __init__(self, origin: Analysis | dict[str, Any], with_ops: bool = False) -> None:
-        self._with_ops = with_ops
+    def __init__(self, origin: Analysis | dict[str, Any], with_ops: bool = False, with_tensors: bool = False) -> None:
+        self._origin, self._lists = origin, (with_ops, with_tensors)
         if isinstance(origin, Analysis):
-            self._analysis: Analysis | None = origin
             demand = origin.execution.demands[origin.device]
             self._figures = origin.peak, (demand.low, demand.high), origin.required(origin.device), origin.fits
         else:
-            self._analysis = None
-            super().__init__(origin)
-            low, high = origin["peak_range_bytes"]
-            self._figures = origin["peak_bytes"], (low, high), origin["required_bytes"], origin["fits"]
+            compute = self._record.compute
+            low, high = compute.peak_range_bytes
+            self._figures = compute.peak_bytes, (low, high), compute.required_bytes, self._record.fits
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Report:
         """Read back what `to_dict` or `--json` gave."""
+        from floodmark.report.reading import checked_report
+
         return cls(checked_report(data))
 
     @cached_property
-    def _data(self) -> dict[str, Any]:  # type: ignore[override]
-        """Written on first use: a caller that tries many sizes wants only the figures."""
-        assert self._analysis is not None
-        return document(self._analysis, self._with_ops)
+    def _record(self) -> Record:
+        """Made on first use: a caller that tries many sizes wants only the figures."""
+        return record_of(self._origin, *self._lists) if isinstance(self._origin, Analysis) else from_json(self._origin)
+
+    @collector_paused()
+    def _document(self) -> dict[str, Any]:
+        """A report that was read back stays whole, with any keys of a later version."""
+        return to_json(self._record) if isinstance(self._origin, Analysis) else self._origin
 
     @property
     def peak_bytes(self) -> int:
@@ -64,7 +70,7 @@ class Report(Result):
         """One page that works offline. For a report that was read back, it shows what the JSON holds."""
         from floodmark.report.page.markup import page
 
-        return page(self._data, self._analysis)
+        return page(self._record, self._origin if isinstance(self._origin, Analysis) else None)
 
     def _repr_html_(self) -> str:
         from floodmark.report.page.markup import framed
@@ -74,7 +80,11 @@ class Report(Result):
     def _view(self) -> RenderableType:
         from floodmark.report.terminal import report_view
 
-        return report_view(self._data)
+        return report_view(self._record)
 
     def __repr__(self) -> str:
         return f"<floodmark.Report peak_bytes={self.peak_bytes} fits={self.fits}>"
+
+
+def report_on(analysis: Analysis, by: Listing) -> Report:
+    return Report(analysis, with_ops=by == "op", with_tensors=by == "tensor")

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from floodmark.analyzer.collector import collector_paused
+
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
@@ -14,11 +16,12 @@ if TYPE_CHECKING:
 class Result(ABC):
     """`to_dict()` is what the command prints with --json, and `str()` what it prints without."""
 
-    def __init__(self, data: dict[str, Any]) -> None:
-        self._data = data
-
     def to_dict(self) -> dict[str, Any]:
-        return copied(self._data)
+        return copied(self._document())
+
+    @abstractmethod
+    def _document(self) -> dict[str, Any]:
+        """What the JSON is written from. It shares its parts with the result, so it must not be changed."""
 
     @abstractmethod
     def _view(self) -> RenderableType:
@@ -30,5 +33,6 @@ class Result(ABC):
         return as_text(self._view())
 
 
+@collector_paused()
 def copied(data: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(dict(data))))

@@ -1,10 +1,9 @@
-"""A report for the terminal, from its JSON document."""
+"""A report for the terminal."""
 
 import io
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
-from typing import Any
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.segment import Segment
@@ -12,7 +11,9 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from floodmark.analyzer.graph import Phase
 from floodmark.analyzer.units import format_bytes
+from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, TensorRow
 from floodmark.report.verdict import headline, subject, verdicts
 
 _TENSOR_ROWS = 8
@@ -53,60 +54,82 @@ def as_text(view: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 
-def summary_view(report: dict[str, Any]) -> Group:
-    lines = (plain(line, VERDICT_STYLES[fits]) for fits, line in verdicts(report))
-    opening = (plain(headline(report), "bold"), plain(subject(report), "dim"), *lines)
-    return Group(*opening, paragraphs("Why", report["explanation"]))
+def summary_view(record: Record) -> Group:
+    lines = (plain(line, VERDICT_STYLES[fits]) for fits, line in verdicts(record))
+    opening = (plain(headline(record), "bold"), plain(subject(record), "dim"), *lines)
+    return Group(*opening, paragraphs("Why", record.explanation))
 
 
-def notes_view(report: dict[str, Any]) -> Group:
-    return Group(paragraphs("Assumptions", report["assumptions"]), paragraphs("Warnings", report["warnings"], "yellow"))
+def notes_view(assumptions: Sequence[str], warnings: Sequence[str]) -> Group:
+    return Group(paragraphs("Assumptions", assumptions), paragraphs("Warnings", warnings, "yellow"))
 
 
-def report_view(report: dict[str, Any]) -> Group:
-    device = report["devices"].get("gpu") or report["devices"]["cpu"]
-    parts: list[RenderableType] = [summary_view(report), _breakdown(report), _tensors(report["at_peak"])]
-    if report["layers"]:
-        parts += ["", plain("Memory over the step", "bold"), _Chart(device["timeline"])]
-        parts.append(_ops(report["ops"]) if "ops" in report else _layers(report["layers"]))
-    return Group(*parts, notes_view(report))
+def report_view(record: Record) -> Group:
+    parts: list[RenderableType] = [summary_view(record), _breakdown(record), _at_peak(record.at_peak)]
+    if record.layers:
+        parts += ["", plain("Memory over the step", "bold"), _Chart(record.compute.timeline, record.phases)]
+    if record.tensors is not None:
+        parts.append(_tensors(record.tensors))
+    elif record.layers:
+        parts.append(_layers(record.layers) if record.ops is None else _ops(record.ops))
+    return Group(*parts, notes_view(record.assumptions, record.warnings))
 
 
-def _breakdown(report: dict[str, Any]) -> Group:
-    parts = sorted((part for part in report["breakdown"].items() if part[1]), key=lambda part: -part[1])
-    rows = ((name.replace("_", " "), format_bytes(size), f"{size / report['peak_bytes']:.0%}") for name, size in parts)
+def _breakdown(record: Record) -> Group:
+    peak = record.compute.peak_bytes
+    parts = sorted((part for part in record.compute.breakdown.items() if part[1]), key=lambda part: -part[1])
+    rows = ((name.replace("_", " "), format_bytes(size), f"{size / peak:.0%}") for name, size in parts)
     return table("What the peak is made of", ("category", ">size", ">share"), rows)
 
 
-def _tensors(tensors: list[dict[str, Any]]) -> Group:
-    def shape(tensor: dict[str, Any]) -> str:
-        copies = f"{tensor['count']:,} x " if tensor["count"] > 1 else ""
-        return f"{copies}{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]"
+def _at_peak(tensors: list[PeakRow]) -> Group:
+    def shape(tensor: PeakRow) -> str:
+        copies = f"{tensor.copies:,} x " if tensor.copies > 1 else ""
+        return f"{copies}{tensor.dtype}[{','.join(map(str, tensor.shape))}]"
 
-    rows = ((format_bytes(t["bytes"]), shape(t), t["layer"], t["op"], t["kept_for"]) for t in tensors[:_TENSOR_ROWS])
+    rows = ((format_bytes(t.bytes), shape(t), t.layer, t.op, t.kept_for) for t in tensors[:_TENSOR_ROWS])
     return table("Largest tensors at the peak", (">size", "shape", "layer", "op", "kept for"), rows)
 
 
-def _layers(layers: list[dict[str, Any]]) -> Group:
-    sizes = ("weight_bytes", "output_bytes", "bytes_at_peak")
-    layers = [layer for layer in layers if any(layer[size] for size in sizes)]
+def _layers(layers: list[LayerRow]) -> Group:
+    def sizes(layer: LayerRow) -> tuple[int, int, int]:
+        return layer.weight_bytes, layer.output_bytes, layer.bytes_at_peak
+
+    layers = [layer for layer in layers if any(sizes(layer))]
     title = "Layers"
     if len(layers) > _LAYER_ROWS:
         title = f"The {_LAYER_ROWS} of {len(layers):,} layers that hold most at the peak (--json lists all)"
-        layers = sorted(layers, key=lambda layer: -layer["bytes_at_peak"])[:_LAYER_ROWS]
-    rows = ((x["name"], x["type"], x["device"], *(format_bytes(x[size]) for size in sizes)) for x in layers)
+        layers = sorted(layers, key=lambda layer: -layer.bytes_at_peak)[:_LAYER_ROWS]
+    rows = ((layer.name, layer.type, layer.device, *map(format_bytes, sizes(layer))) for layer in layers)
     return table(title, ("layer", "type", "device", ">weights", ">output", ">at the peak"), rows)
 
 
-def _ops(ops: list[dict[str, Any]]) -> Group:
-    """Aligned by hand: laying out a table of 100,000 rows takes minutes."""
-    rows = [("type", "layer", "phase", "device", "output", "scratch", "alive", "op")]
+def _ops(ops: list[OpRow]) -> Group:
+    rows = []
     for op in ops:
-        sizes = (format_bytes(op[size]) for size in ("output_bytes", "scratch_bytes", "live_bytes"))
-        rows.append((op["type"], op["layer"], op["phase"], op["device"], *sizes, op["name"]))  # type: ignore[arg-type]
-    widths = [min(max(map(len, column)), 28) for column in zip(*rows, strict=True)]
-    pattern = "  ".join([*(f"{{:{'<' if i < 4 else '>'}{width}}}" for i, width in enumerate(widths[:-1])), "{}"])
-    return Group("", plain("Ops, in order", "bold"), *(plain(pattern.format(*row)) for row in rows))
+        sizes = map(format_bytes, (op.output_bytes, op.scratch_bytes, op.live_bytes))
+        rows.append((op.type, op.layer, op.phase, op.device, *sizes, op.name))
+    return _long_table(
+        "Ops, in order", ("type", "layer", "phase", "device", ">output", ">scratch", ">alive", "op"), rows
+    )
+
+
+def _tensors(tensors: list[TensorRow]) -> Group:
+    columns = ("layer", "category", "device", ">size", ">buffer", ">first", ">last", "tensor")
+    rows = [
+        (x.layer, x.category, x.device, format_bytes(x.bytes), str(x.buffer), str(x.first), str(x.last), x.name)
+        for x in tensors
+    ]
+    return _long_table("Tensors, with the first and last op at which each is alive", columns, rows)
+
+
+def _long_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Group:
+    """Aligned by hand: rich takes minutes to lay out 100,000 rows."""
+    rows = [[column.lstrip(">") for column in columns], *rows]
+    widths = [min(max(map(len, cells)), 28) for cells in zip(*rows, strict=True)]
+    cells = (f"{{:{'>' if name[0] == '>' else '<'}{width}}}" for name, width in zip(columns[:-1], widths, strict=False))
+    pattern = "  ".join([*cells, "{}"])
+    return Group("", plain(title, "bold"), *(plain(pattern.format(*row)) for row in rows))
 
 
 class Code:
@@ -122,20 +145,19 @@ class Code:
 class _Chart:
     """Live bytes as columns of blocks, with the phases beneath."""
 
-    def __init__(self, timeline: list[dict[str, Any]]) -> None:
+    def __init__(self, live: list[int], phases: list[Phase]) -> None:
         # Most ops work on scalars, and would stretch the chart with flat ground.
-        visible = max(point["bytes"] for point in timeline) // 500
-        moves = (now for before, now in pairwise(timeline) if abs(now["bytes"] - before["bytes"]) > visible)
-        self.timeline = [timeline[0], *moves]
+        visible, points = max(live) // 500, list(zip(live, phases, strict=True))
+        self.timeline = [points[0], *(now for before, now in pairwise(points) if abs(now[0] - before[0]) > visible)]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         blocks = " ..::||##" if options.ascii_only else " ▁▂▃▄▅▆▇█"
         steps, width = len(self.timeline), min(_CHART_COLUMNS, options.max_width)
         spans = (self.timeline[steps * i // width : -(-steps * (i + 1) // width)] for i in range(width))
-        highest = [max(span, key=lambda point: point["bytes"]) for span in spans]
-        top = max(point["bytes"] for point in highest) or 1
-        eighths = [-(-point["bytes"] * 8 * _CHART_ROWS // top) for point in highest]
+        highest = [max(span, key=lambda point: point[0]) for span in spans]
+        top = max(size for size, _ in highest) or 1
+        eighths = [-(-size * 8 * _CHART_ROWS // top) for size, _ in highest]
         for row in reversed(range(_CHART_ROWS)):
             yield Text("".join(blocks[min(max(height - 8 * row, 0), 8)] for height in eighths), "cyan")
-        runs = [(phase, len(list(run))) for phase, run in groupby(point["phase"] for point in highest)]
+        runs = [(phase, len(list(run))) for phase, run in groupby(phase for _, phase in highest)]
         yield Text("".join((phase if len(phase) < size else phase[0]).ljust(size, "-") for phase, size in runs), "dim")

@@ -1,40 +1,60 @@
-"""The lines that a report opens with, from its JSON document."""
+"""The lines that a report opens with."""
 
-from typing import Any
-
+from floodmark.analyzer.devices import Device
 from floodmark.analyzer.units import format_bytes
+from floodmark.report.record import OrderUsed, Record
 
 
-def headline(report: dict[str, Any]) -> str:
-    low, high = (format_bytes(size) for size in report["peak_range_bytes"])
-    where = "the GPU" if "gpu" in report["devices"] else "the CPU"
+def memory_of(device: Device) -> str:
+    return "the GPU" if device.is_gpu else "the host's RAM"
+
+
+def headline(record: Record) -> str:
+    low, high = map(format_bytes, record.compute.peak_range_bytes)
+    where = "the GPU" if record.device.is_gpu else "the CPU"
     spread = f" (range {low} to {high})" if low != high else ""
-    return f"Peak {format_bytes(report['peak_bytes'])} on {where}{spread}"
+    return f"Peak {format_bytes(record.compute.peak_bytes)} on {where}{spread}"
 
 
-def subject(report: dict[str, Any]) -> str:
-    if not report["layers"]:
+def subject(record: Record) -> str:
+    if record.runtime == "plain":
+        return f"a graph of {len(record.phases):,} steps, with plain liveness"
+    if not record.layers:
         return "a dataset alone"
-    dims = [f"{name}={value:,}" for name, value in report["dims"].items() if name != "batch"]
-    facts = [report["mode"], f"batch {report['batch']:,}", *dims, f"{report['parameters']:,} parameters"]
-    return f"{', '.join(facts)}; runtime {report['runtime']} ({report['runtime_version']})"
+    dims = [f"{name}={value:,}" for name, value in record.dims.items() if name != "batch"]
+    facts = [record.mode, f"batch {record.batch:,}", *dims, f"{record.parameters:,} parameters"]
+    version = f" ({record.runtime_version})" if record.runtime_version else ""
+    return f"{', '.join(facts)}; runtime {record.runtime}{version}"
 
 
-def verdicts(report: dict[str, Any]) -> list[tuple[bool | None, str]]:
+def verdicts(record: Record) -> list[tuple[bool | None, str]]:
     """For each device, the GPU first: whether it fits, and a sentence that keeps the three numbers apart."""
     lines = []
-    for kind, device in sorted(report["devices"].items(), reverse=True):
-        place = f"on the {device['name']}" if kind == "gpu" else "in the host's RAM"
-        rest = "the context and the runtime's reserve" if kind == "gpu" else "the process"
-        needs = format_bytes(device["required_bytes"])
-        parts = f"{format_bytes(device['allocator_bytes'])} for the allocator, {format_bytes(device['reserve_bytes'])}"
-        if device["fits"] is None:
+    for device, use in sorted(record.devices.items(), reverse=True):
+        place = f"on the {use.name}" if device.is_gpu else "in the host's RAM"
+        rest = "the context and the runtime's reserve" if device.is_gpu else "the process"
+        needs = format_bytes(use.required_bytes)
+        parts = f"{format_bytes(use.allocator_bytes)} for the allocator, {format_bytes(use.reserve_bytes)}"
+        if use.capacity_bytes is None:
             opening = f"Needs {needs} {place}"
         else:
-            verdict = f"{'Fits' if device['fits'] else 'Does not fit'} {place}"
-            close = ", but it is close" if device["close"] else ""
-            opening = f"{verdict}{close}: needs {needs} of {format_bytes(device['capacity_bytes'])}"
-        lines.append((device["fits"], f"{opening} ({parts} for {rest})."))
-    if report["transfer_bytes"]:
-        lines.append((None, f"Each step copies {format_bytes(report['transfer_bytes'])} between host and GPU."))
+            verdict = f"{'Fits' if use.fits else 'Does not fit'} {place}"
+            close = ", but it is close" if use.close else ""
+            opening = f"{verdict}{close}: needs {needs} of {format_bytes(use.capacity_bytes)}"
+        lines.append((use.fits, f"{opening} ({parts} for {rest})."))
+    if record.transfer_bytes:
+        lines.append((None, f"Each step copies {format_bytes(record.transfer_bytes)} between host and GPU."))
+    if record.order:
+        lines.append((None, _order(record.order, record.runtime)))
     return lines
+
+
+def _order(order: OrderUsed, runtime: str) -> str:
+    if order.lower_bound_bytes is None:
+        which = "the order given"
+    elif order.exact:
+        which = "the order with the lowest peak"
+    else:
+        which = f"the best order found; none peaks below {format_bytes(order.lower_bound_bytes)}"
+    usual = "the graph's own order" if runtime == "plain" else "the order that the runtime takes"
+    return f"This is for {which}. In {usual}, the peak is {format_bytes(order.runtime_peak_bytes)}."

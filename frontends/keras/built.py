@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from floodmark.analyzer.graph import Tensor
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 
 
 @dataclass

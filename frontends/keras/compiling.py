@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import loss_name
 

@@ -8,7 +8,6 @@ import logging
 import os
 import random
 import sys
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
+from floodmark.frontends.muting import STDERR, muted
 
 NEEDS_EXTRA = 'Keras models need TensorFlow. In floodmark\'s folder, run: pip install ".[keras]"'
 
@@ -40,7 +40,7 @@ def _import_quietly() -> None:
         raise _wrong_backend(backend)
     announce("Loading TensorFlow")
     try:
-        with environment_kept(), _native_stderr_muted():
+        with environment_kept(), muted(STDERR):  # some of its C++ logs precede its log level
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             importlib.import_module("tensorflow").config.list_physical_devices()
             importlib.import_module("keras")
@@ -67,23 +67,10 @@ def _wrong_backend(backend: str) -> FloodmarkError:
 
 
 @contextlib.contextmanager
-def _native_stderr_muted() -> Iterator[None]:
-    """TensorFlow's C++ logs bypass sys.stderr, and some precede its log level."""
-    original = os.dup(2)
-    try:
-        with tempfile.TemporaryFile() as sink:
-            os.dup2(sink.fileno(), 2)
-            yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
-
-
-@contextlib.contextmanager
 def isolated() -> Iterator[None]:
     """One model at a time, in a fresh Keras session, with prints and warnings dropped."""
     load_tensorflow()
-    with _LOCK, _fresh_keras_state(), _random_state_kept(), _silenced(), _native_stderr_muted():
+    with _LOCK, _fresh_keras_state(), _random_state_kept(), _silenced(), muted(STDERR):
         yield
 
 

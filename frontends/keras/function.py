@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.formats import PYTORCH_EXPORT
 from floodmark.frontends.keras.built import Builder, Built
 from floodmark.frontends.keras.twin import twin_builder
@@ -82,6 +82,7 @@ def _bind(function: Callable[..., Any], label: str, dims: Mapping[str, int]) -> 
         raise FloodmarkError(f"{label} has no argument {unknown[0]!r}. {offer}")
     if missing := [p.name for p in named if p.default is p.empty and p.name not in dims]:
         flags = " ".join(f"--dim {name}=N" for name in missing)
-        raise FloodmarkError(f"{label} needs {', '.join(missing)}. Pass {flags}, or give the function defaults.")
+        message = f"{label} needs {', '.join(missing)}. Pass {flags}, or give the function defaults."
+        raise UnboundDimensionError(message, missing)
     positional = {p.name: dims.get(p.name, p.default) for p in named if p.kind is p.POSITIONAL_ONLY}
     return signature.bind(*positional.values(), **{name: dims[name] for name in dims if name not in positional})

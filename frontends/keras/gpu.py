@@ -12,9 +12,12 @@ from keras.src.backend.tensorflow import rnn
 from keras.src.trainers.trainer import BaseTrainer
 from tensorflow.python.framework.config import is_op_determinism_enabled
 
+from floodmark.analyzer.devices import HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.placement import layer_devices
-from floodmark.analyzer.step import Card, Layer, Runtime, Settings
+from floodmark.analyzer.runtime_choice import choose_runtime
+from floodmark.analyzer.settings import RuntimeName, Settings
+from floodmark.analyzer.step import Layer
 from floodmark.frontends.keras.tags import Tags
 
 # Keras turns jit_compile="auto" into False on a machine with no GPU. This is as false, but can be told apart.
@@ -23,7 +26,7 @@ _AUTO = 0
 
 @dataclass(frozen=True)
 class Choice:
-    runtime: Runtime
+    runtime: RuntimeName
     card: Card | None = None
     moved: tuple[str, ...] = ()  # the layers placed on the CPU
     reasons: tuple[str, ...] = ()
@@ -70,13 +73,13 @@ def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
         if obstacles := _obstacles_to_cudnn(layer):
             record.config = {**record.config, "without_cudnn": " and ".join(obstacles)}
     if settings.card is None:
-        return Choice(settings.runtime or "tensorflow")
+        return Choice(choose_runtime("keras", settings))
     devices = layer_devices((layer.name for layer in tags.layers), settings.place)
-    moved = tuple(name for name, device in devices.items() if device == "cpu")
+    moved = tuple(name for name, device in devices.items() if device == HOST)
     if moved and settings.runtime == "xla":
         raise FloodmarkError("XLA compiles a step for one device. With --place, use --runtime tensorflow.")
     hindrance = _hindrance_to_xla(model, recurrent, moved)
-    runtime = settings.runtime or ("tensorflow" if hindrance else "xla")
+    runtime = choose_runtime("keras", settings, compilable=not hindrance)
     reasons = [_runtime_reason(settings.runtime, hindrance)]
     if settings.runtime != "xla":
         reasons += _cudnn_reasons(recurrent, moved)
@@ -86,7 +89,7 @@ def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
     return Choice(runtime, settings.card, moved, tuple(reasons))
 
 
-def _runtime_reason(asked: Runtime | None, hindrance: str | None) -> str:
+def _runtime_reason(asked: RuntimeName | None, hindrance: str | None) -> str:
     version = f"Keras {keras.__version__}"
     if asked == "xla":
         caveat = f" {version} itself would not use it: {hindrance}." if hindrance else ""

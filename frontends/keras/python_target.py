@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.formats import PYTORCH_EXPORT
 from floodmark.frontends.keras.built import Builder, Built
 from floodmark.frontends.keras.function import function_builder, refuse_dims, require_model

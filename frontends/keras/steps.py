@@ -11,9 +11,11 @@ from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.step import Settings, Step
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
 from floodmark.frontends.keras import compiling, feed, gpu
 from floodmark.frontends.keras.built import Builder, Built
+from floodmark.frontends.keras.editing import edited
 from floodmark.frontends.keras.folding import fold_long_wrappers
 from floodmark.frontends.keras.tags import Tags
 from floodmark.frontends.keras.trace import to_graph, trace
@@ -57,10 +59,8 @@ def _trace_step(built: Built, settings: Settings) -> Step:
         compiling.apply_precision(built.model, settings.precision)
     if mode == "training":
         compiling.ensure_compiled(built, settings)
-    for code in settings.edits:
-        names = {"model": built.model}
-        exec(code, names)  # floodmark's own advice, run exactly as it is printed
-        built.model = names["model"]
+    for edit in settings.edits:
+        built.model = edited(built.model, edit)
     model = built.model
     batch = settings.batch or built.batch or feed.fixed_batch(model) or DEFAULT_BATCH
     inputs = feed.input_specs(built, settings, batch)
@@ -89,6 +89,7 @@ def _trace_step(built: Built, settings: Settings) -> Step:
         f"TensorFlow {tf.__version__}, Keras {keras.__version__}",
         parameters=sum(prod(weight.shape) for weight in model.weights),
         layers=tags.layers,
+        framework="keras",
         dims=built.dims,
         input_shapes={spec.name: tuple(spec.shape) for spec in tree.flatten(inputs)},
         optimizer=type(getattr(optimizer, "inner_optimizer", optimizer)).__name__ if optimizer else None,

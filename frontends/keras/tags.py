@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 from keras import tree
 
-from floodmark.analyzer.graph import Op, Phase
+from floodmark.analyzer.graph import Op, OpRole, Phase
 from floodmark.analyzer.step import Layer
 from floodmark.analyzer.units import byte_size
 from floodmark.frontends.keras.compiling import optimizers_of
@@ -29,37 +29,32 @@ class Tags:
         found = list(_named_layers(model))
         uses = Counter(layer.name for _, layer in found)
         self.members = [layer for _, layer in found]
-        self.layers = [
-            Layer(layer.name if uses[layer.name] == 1 else path, type(layer).__name__, config=_config(layer))
-            for path, layer in found
-        ]
+        self.layers = [_record(layer.name if uses[layer.name] == 1 else path, layer) for path, layer in found]
         self._owners: dict[int, str] = {}  # by the id of a TensorFlow variable
         self._scopes: dict[str, str] = {}  # to a layer's name; to "" for a scope on the way to one
-        self._parts: dict[str, str] = {}  # from the first word of an op's name
+        self._roles: dict[str, OpRole] = {}  # from the first word of an op's name
         self._link()
         for member, layer in zip(self.members, self.layers, strict=True):  # outer ones first, so the innermost stays
             self._owners.update((id(variable.value), layer.name) for variable in member.variables)
             self._watch_layer(member, layer)
-        self._watch_part(model, "_compute_loss", "loss")
-        self._watch_part(model, "compute_metrics", "metrics")
+        self._watch_role(model, "_compute_loss", "loss")
+        self._watch_role(model, "compute_metrics", "metrics")
         for optimizer in optimizers_of(model):
-            self._watch_part(optimizer, "apply", "optimizer")
+            self._watch_role(optimizer, "apply", "optimizer")
 
     def owner(self, variable: Any) -> str:
         return self._owners.get(id(variable), "")
 
     def forget_trace(self) -> None:
         self._scopes.clear()
-        self._parts.clear()
+        self._roles.clear()
         for layer in self.layers:
             layer.output_bytes, layer.output_shape = 0, None
 
     def read(self, op: Op, phase: Phase) -> None:
-        """Set the op's layer, phase and part. `phase` is that of the loop or branch around it."""
-        op.layer, part = self.layer_of(op.name), self.part_of(op.name)
-        if part:
-            op.attrs["part"] = part
-        op.phase = "update" if part == "optimizer" else "backward" if _GRADIENT_SCOPE.search(op.name) else phase
+        """Set the op's layer, phase and role. `phase` is that of the loop or branch around it."""
+        op.layer, op.role = self.layer_of(op.name), self.role_of(op.name)
+        op.phase = "update" if op.role == "optimizer" else "backward" if _GRADIENT_SCOPE.search(op.name) else phase
 
     def layer_of(self, node: str) -> str:
         """The innermost layer in the name, whatever gradients, loops and Grappler have put in front."""
@@ -69,8 +64,8 @@ class Tags:
             layer = self._scopes.get(scope) or layer
         return layer
 
-    def part_of(self, node: str) -> str | None:
-        return self._parts.get(node.removeprefix("ConstantFolding/").removeprefix("gradient_tape/").partition("/")[0])
+    def role_of(self, node: str) -> OpRole | None:
+        return self._roles.get(node.removeprefix("ConstantFolding/").removeprefix("gradient_tape/").partition("/")[0])
 
     def _watch_layer(self, member: Any, layer: Layer) -> None:
         open_scope, call = member._open_name_scope, member.call
@@ -98,7 +93,7 @@ class Tags:
         if not isinstance(member, keras.Model):
             vars(member)["call"] = watched_call
 
-    def _watch_part(self, owner: Any, method: str, part: str) -> None:
+    def _watch_role(self, owner: Any, method: str, role: OpRole) -> None:
         original = getattr(owner, method)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -106,7 +101,7 @@ class Tags:
             before = len(graph.get_operations())
             result = original(*args, **kwargs)
             words = (op.name.partition("/")[0] for op in graph.get_operations()[before:])
-            self._parts.update((word, part) for word in words if word not in self._scopes)
+            self._roles.update((word, role) for word in words if word not in self._scopes)
             return result
 
         vars(owner)[method] = watched
@@ -146,12 +141,25 @@ def _parts(layer: Any) -> list[Any]:
     return list(layer.layers if listed else layer._layers)
 
 
+def _record(name: str, layer: Any) -> Layer:
+    record = Layer(name, type(layer).__name__, config=_config(layer))
+    record.wraps = type(layer.layer).__name__ if type(layer) is keras.layers.TimeDistributed else ""
+    record.unrolled = bool(record.wraps or record.config.get("unroll"))
+    return record
+
+
 def _config(layer: Any) -> dict[str, object]:
     """The plain arguments of one of Keras's layers; those of the layer inside a wrapper are under "inner"."""
     facts: dict[str, object] = {"trainable": layer.trainable, "dtype": layer.dtype_policy.name}
     if type(layer).__module__.startswith("keras.") and not isinstance(layer, keras.Model | keras.layers.Lambda):
-        with contextlib.suppress(Exception):  # an argument that Keras cannot serialise does not hinder tracing
-            facts |= {key: value for key, value in layer.get_config().items() if isinstance(value, _PLAIN)}
+        facts |= {key: value for key, value in _arguments(layer).items() if isinstance(value, _PLAIN)}
     if isinstance(inner := getattr(layer, "layer", None) or getattr(layer, "forward_layer", None), keras.Layer):
         facts["inner"] = {"type": type(inner).__name__, **_config(inner)}
     return facts
+
+
+def _arguments(layer: Any) -> dict[str, Any]:
+    try:
+        return dict(layer.get_config())
+    except (NotImplementedError, TypeError, ValueError):  # Keras cannot serialise one, which does not hinder tracing
+        return {}

@@ -8,13 +8,13 @@ from keras import tree
 from tensorflow.python.framework import ops
 from tensorflow.python.framework.func_graph import func_graph_from_py_func
 
-from floodmark.analyzer.attribution import inherit
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.graph import Category, Graph, Phase, Tensor
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.pruning import prune
-from floodmark.analyzer.step import Mode
+from floodmark.analyzer.settings import Mode
 from floodmark.frontends.keras import grappler
+from floodmark.frontends.keras.attribution import inherit
 from floodmark.frontends.keras.compiling import optimizers_of
 from floodmark.frontends.keras.convert import Converter, Value, value_of
 from floodmark.frontends.keras.folding import count_grouped_gradients
@@ -73,7 +73,7 @@ def to_graph(traced: Any, model: Any, tags: Tags, data: Any, choice: Choice, mod
         kept = [op.name for op in traced.control_outputs]
         definition = grappler.optimize(definition, kept, choice.card, lambda name: tags.layer_of(name) in choice.moved)
     announce("Sizing the tensors")
-    converter = Converter(definition, traced, lambda name: tags.part_of(name) == "optimizer")
+    converter = Converter(definition, traced, lambda name: tags.role_of(name) == "optimizer")
     graph = converter.convert(arguments)
     graph.inputs += [tensor for _, tensor in residents.values()]
 
@@ -82,7 +82,7 @@ def to_graph(traced: Any, model: Any, tags: Tags, data: Any, choice: Choice, mod
     _read_tags(graph, tags, "forward")
     inherit(graph, tags.layers[0].name)
     warnings = converter.warnings
-    if bounded := [name for name in dict.fromkeys(converter.shapes.bounded) if tags.part_of(name) != "optimizer"]:
+    if bounded := [name for name in dict.fromkeys(converter.shapes.bounded) if tags.role_of(name) != "optimizer"]:
         warnings.append(f"These sizes depend on values, and count at their largest: {', '.join(bounded)}.")
     return graph, list(dict.fromkeys(warnings))
 
@@ -116,11 +116,10 @@ def _resident(variable: Any, name: str, category: Category, layer: str) -> tuple
 
 def _batch_tensors(data: Any, layers: set[str]) -> list[Tensor]:
     parts = data if isinstance(data, tuple) else (data,)
-    return [
-        Tensor(
-            spec.name or role, tuple(spec.shape), spec.dtype.name, "inputs", spec.name if spec.name in layers else ""
-        )
-        for role, part in zip(("input", "labels", "sample_weights"), parts, strict=False)
-        for spec in tree.flatten(part)
-        if spec is not None
-    ]
+    tensors = []
+    for part_name, part in zip(("input", "labels", "sample_weights"), parts, strict=False):
+        for spec in filter(None, tree.flatten(part)):
+            layer = spec.name if spec.name in layers else ""
+            tensors.append(Tensor(spec.name or part_name, tuple(spec.shape), spec.dtype.name, "inputs", layer))
+            tensors[-1].role = "labels" if "labels" in (part_name, spec.name) else None
+    return tensors

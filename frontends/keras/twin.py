@@ -9,7 +9,7 @@ import types
 from collections import defaultdict
 from typing import Any
 
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.built import Builder, Built
 
 # Rebuilt on demand, or of no use to one step.

@@ -5,7 +5,8 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
+from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends import text
 from floodmark.frontends.keras.environment import environment_kept
+from floodmark.frontends.muting import STDOUT, muted
 
 _USAGE_ERROR = 2  # the exit status of argparse and click
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).resolve().parents[1]))
@@ -24,7 +26,7 @@ class UserFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._folder = path.resolve().parent
-        self.source = text.decode(text.read_bytes(path)).removeprefix("\ufeff")
+        self.source = _decoded(text.read_bytes(path))
         self._code = _compile(self.source, path)
         self._modules: dict[str, ModuleType] = {}
         self._registered: tuple[dict[Any, Any], ...] = ({}, {})
@@ -101,26 +103,9 @@ class UserFile:
 @contextmanager
 def _process_kept() -> Iterator[None]:
     """Restores the folder and the environment, and drops what goes straight to standard output, as from os.system."""
-    with environment_kept(), chdir("."), _native_stdout_dropped():
+    with environment_kept(), chdir("."), muted(STDOUT):
         os.environ["MPLBACKEND"] = "Agg"  # or plt.show() would wait for its window to close
         yield
-
-
-@contextmanager
-def _native_stdout_dropped() -> Iterator[None]:
-    def point_at(descriptor: int) -> None:
-        with suppress(AttributeError, ValueError, OSError):  # it may be absent or closed
-            sys.__stdout__.flush()  # type: ignore[union-attr]
-        os.dup2(descriptor, 1)
-        os.close(descriptor)
-
-    sink = os.open(os.devnull, os.O_WRONLY)
-    original = os.dup(1)
-    point_at(sink)
-    try:
-        yield
-    finally:
-        point_at(original)
 
 
 @contextmanager
@@ -141,6 +126,14 @@ def describe(error: BaseException) -> str:
     message = text.normalise(str(error)).rpartition("Exception encountered: ")[2].partition("Arguments received")[0]
     message = " ".join(message.split())
     return f"{type(error).__name__}: {message[:300]}{'...' if len(message) > 300 else ''}".removesuffix(": ")
+
+
+def _decoded(data: bytes) -> str:
+    """As Python reads it. What Python would refuse, such as a script saved as UTF-16, is read as other text is."""
+    try:
+        return decode_source(data)
+    except (SyntaxError, UnicodeDecodeError):
+        return text.decode(data)
 
 
 def _compile(source: str, path: Path) -> CodeType:

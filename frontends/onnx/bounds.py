@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from floodmark.frontends.onnx.net import Fact, Node
+from floodmark.analyzer.onnx_ir.net import Fact, Node
 from floodmark.frontends.onnx.shapes import Rule, taken_along
 
 

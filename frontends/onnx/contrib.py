@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import ceil
 
-from floodmark.analyzer.runtimes.onnxruntime.operators import MS, NCHWC
-from floodmark.frontends.onnx.net import ABSENT, Dim, Dims, Fact, Node
-from floodmark.frontends.onnx.shapes import Rule, broadcast, like_input, matmul_shape
-
-CHANNEL_BLOCK = 8  # of the blocked layout, with AVX2; it is 16 with AVX-512
+from floodmark.analyzer.onnx_ir.net import ABSENT, Dim, Dims, Fact, Node, broadcast
+from floodmark.analyzer.onnx_ir.operators import MS, NCHWC, blocked
+from floodmark.frontends.onnx.shapes import Rule, like_input, matmul_shape
 
 
 def _given(inputs: Sequence[Fact], slot: int) -> Fact | None:
@@ -47,13 +45,13 @@ def _product(node: Node, left: Fact, right: Fact, dtype: str) -> list[Fact]:
 def _attention(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     """Projects its input to queries, keys and values itself."""
     quantized = node.op == f"{MS}QAttention"
-    width = node.attrs["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attrs else inputs[1].sizes[1] // 3
+    width = node.attrs["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attrs else inputs[1].length(1) // 3
     output = _with_last(inputs[0], width, inputs[2].dtype if quantized else "")
     if len(node.outputs) == 1 or not inputs[0].resolved:
         return [output]
     (batch, length, _), heads = inputs[0].sizes, node.attrs["num_heads"]
     if past := _given(inputs, 8 if quantized else 4):
-        length = past.sizes[3] + (0 if node.attrs.get("past_present_share_buffer") else length)
+        length = past.length(3) + (0 if node.attrs.get("past_present_share_buffer") else length)
     return [output, Fact(output.dtype, (2, batch, heads, length, width // heads))]
 
 
@@ -117,16 +115,12 @@ def _pooling(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     return _window(node, inputs[0], node.attrs.get("kernel_shape", ()))
 
 
-def blocked(channels: int) -> int:
-    return -(-channels // CHANNEL_BLOCK) * CHANNEL_BLOCK
-
-
 def _reorder(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     batch, *rest = inputs[0].sizes
     last = node.attrs.get("channels_last")
     if node.op == f"{NCHWC}ReorderInput":
-        channels = blocked(rest.pop(-1 if last else 0))
-        return [Fact("float32", (batch, channels, *rest))]
+        channels = blocked(inputs[0].length(-1 if last else 1))
+        return [Fact("float32", (batch, channels, *(rest[:-1] if last else rest[1:])))]
     channels = node.attrs["channels"]
     return [Fact("float32", (batch, *rest[1:], channels) if last else (batch, channels, *rest[1:]))]
 
@@ -149,13 +143,14 @@ def _quantized_lstm(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
 
 def _quantized_gather(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     sizes, axis = list(inputs[0].sizes), node.attrs.get("gather_axis", 0) % inputs[0].rank
-    sizes[-1] *= 8 // node.attrs.get("bits", 4) if inputs[0].dtype == "uint8" else 1
+    if inputs[0].dtype == "uint8":
+        sizes[-1] = inputs[0].length(-1) * (8 // node.attrs.get("bits", 4))
     return [Fact(inputs[2].dtype, (*sizes[:axis], *inputs[1].sizes, *sizes[axis + 1 :]))]
 
 
 def _quantized_concat(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     sizes, axis = list(inputs[2].sizes), node.attrs["axis"]
-    sizes[axis] = sum(fact.sizes[axis] for fact in inputs[2::3])
+    sizes[axis] = sum(fact.length(axis) for fact in inputs[2::3])
     return [Fact(inputs[2].dtype, tuple(sizes))]
 
 
@@ -169,7 +164,7 @@ RULES = _named(
         "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax NGramRepeatBlock Inverse": like_input,
         "SkipLayerNormalization SkipSimplifiedLayerNormalization": _skip_normalization,
         "SkipGroupNorm": lambda node, inputs: like_input(node, inputs) * len(node.outputs),
-        "BiasSplitGelu": lambda node, inputs: [_with_last(inputs[0], inputs[1].sizes[0] // 2)],
+        "BiasSplitGelu": lambda node, inputs: [_with_last(inputs[0], inputs[1].length(0) // 2)],
         "EmbedLayerNormalization QEmbedLayerNormalization": _embedding,
         "Attention QAttention": _attention,
         "FusedMatMul TransposeMatMul FusedGemm GemmFastGelu": lambda n, i: _product(n, i[0], i[1], i[0].dtype),

@@ -4,25 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
 from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.onnx_ir.net import ABSENT, Fact, Model, Net, Node
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.units import HANDLE
 from floodmark.frontends.onnx import sequences
-from floodmark.frontends.onnx.net import ABSENT, Fact, Net, Node
-from floodmark.frontends.onnx.sizes import dim_words
+from floodmark.frontends.onnx.sizes import Sizes, dim_words
 from floodmark.frontends.onnx.trips import Trip, follow
-
-if TYPE_CHECKING:
-    from floodmark.frontends.onnx.resolve import Resolver
 
 Tensors = dict[str, Tensor]
 
 _ENDLESS = 2**31 - 1  # exporters write this, or the largest int64, for a loop that only its condition ends
+
+
+class Resolver(Protocol):
+    """What walks the graph around a body, and the body in turn."""
+
+    model: Model
+    sizes: Sizes
+    facts: dict[str, Fact]
+    bounded: dict[str, None]
+    warnings: dict[str, None]
+
+    def lower(self, net: Net, arguments: Sequence[Fact], captures: Sequence[str]) -> Graph: ...
+
+    def op(self, node: Node, inputs: list[Tensor], results: Sequence[Fact], tensors: Tensors) -> Op: ...
 
 
 def _run(resolver: Resolver, node: Node, body: Net, arguments: Sequence[Fact]) -> Trip:
@@ -59,7 +71,7 @@ def _larger_branch(resolver: Resolver, node: Node, bodies: list[Net]) -> Trip:
     resolver.warnings[f"The condition of {node.name!r} depends on values; {counted}"] = None
     pairs = zip(trips[0].results, trips[-1].results, strict=True)
     results = [a if a is b else _valueless(max(a, b, key=lambda fact: fact.size)) for a, b in pairs]
-    return Trip(max(trips, key=lambda trip: simulate(trip.graph).peak("cpu")).graph, results)
+    return Trip(max(trips, key=lambda trip: simulate(trip.graph).peak(HOST)).graph, results)
 
 
 def _valueless(fact: Fact) -> Fact:
@@ -79,9 +91,10 @@ def _loop(resolver: Resolver, node: Node, tensors: Tensors) -> list[Op]:
     course = follow(run, state, None if limit is None or (limit >= _ENDLESS and given is None) else limit)
     stacked = course.largest.results[len(state) :]
     if course.endless and (stacked or course.grows):
-        raise FloodmarkError(
+        raise UnboundDimensionError(
             f"The loop {node.name!r} ends on a value and its results grow with each trip, so they have no upper "
-            f"bound. Give the number of trips: {dim_words([node.name])}."
+            f"bound. Give the number of trips: {dim_words([node.name])}.",
+            [node.name],
         )
     if course.bounded and given is None:
         resolver.bounded |= dict.fromkeys(filter(None, node.outputs))
@@ -136,8 +149,7 @@ def _in_place(
     scanned = len(node.inputs)
     sources = [Tensor(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs[carried:scanned]]
     slices, body.inputs[carried:scanned] = body.inputs[carried:scanned], sources
-    views = {slot: slot for slot in range(len(slices))}
-    body.ops.insert(0, Op(f"{node.name}/slices", "ScanSlices", sources, slices, node.layer, views=views))
+    body.ops.insert(0, Op(f"{node.name}/slices", "ScanSlices", sources, slices, node.layer))
     body.inputs[carried:carried] = written
     body.outputs[carried:] = written
     allocate = Op(f"{node.name}/outputs", "ScanOutputs", inputs, empty, node.layer, attrs={"index": node.index})
@@ -160,8 +172,7 @@ def _repeat(whole: Op, body: Graph, trips: int, initial: list[Tensor], captures:
     states = zip(body.inputs[:carried], body.outputs, strict=False)
     feeds = tuple(old.nbytes for old, new in states if passed_on.get(new, new) is not old)
     whole.attrs = whole.attrs | {"last_feeds": feeds}
-    packs = tuple(range(1 + len(stacked)))
-    body.ops.append(Op(f"{name}/keep", "LoopKeep", [before, *stacked], [after], layer, packs=packs))
+    body.ops.append(Op(f"{name}/keep", "LoopKeep", [before, *stacked], [after], layer))
     body.inputs.insert(carried, before)
     body.outputs[carried:] = [after]
     last = [Tensor(f"{tensor.name}:last", tensor.shape, tensor.dtype) for tensor in whole.outputs[:carried]]

@@ -8,25 +8,17 @@ from functools import lru_cache
 import onnx
 from onnx import numpy_helper, shape_inference
 
-from floodmark.analyzer.runtimes.onnxruntime.operators import SIZE_INPUTS
+from floodmark.analyzer.onnx_ir.net import ABSENT, UNKNOWN, Fact, Node, Pool
+from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS
+from floodmark.analyzer.onnx_ir.passes import MISMATCH
 from floodmark.analyzer.units import byte_size
 from floodmark.frontends.onnx import contrib, shapes
 from floodmark.frontends.onnx.limits import MAX_FOLDED_BYTES, MAX_FOLDED_ELEMENTS, MAX_RANK
-from floodmark.frontends.onnx.net import ABSENT, UNKNOWN, Fact, Node, Pool
-from floodmark.frontends.onnx.protos import node_proto, type_fact, type_proto
+from floodmark.frontends.onnx.protos import DTYPES, node_proto, type_fact, type_proto
 from floodmark.frontends.onnx.values import evaluate
 
-# What rules, and ONNX's inference, raise when a node's inputs or attributes make no sense.
-INVALID = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RuntimeError,
-    shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-)
+# What a malformed node may cause. Each is reported, with the node: only a MISMATCH is ever passed over.
+INVALID = (*MISMATCH, TypeError, AttributeError)
 
 _STATIC_RULES = shapes.RULES | contrib.RULES
 _CONCRETE_RULES = _STATIC_RULES | shapes.CONCRETE_RULES | contrib.CONCRETE_RULES
@@ -53,6 +45,9 @@ class Inference:
     def schema(self, op: str) -> onnx.defs.OpSchema | None:
         domain, _, name = op.rpartition(".")
         return _schema(domain, name, self.opsets.get(domain, 1))
+
+    def dtype(self, code: int) -> str | None:
+        return DTYPES.get(code)
 
     def knows(self, op: str) -> bool:
         return op in self._rules or self.schema(op) is not None
@@ -85,10 +80,13 @@ class Inference:
         }
         imports = [onnx.OperatorSetIdProto(domain=schema.domain, version=self.opsets.get(schema.domain, 1))]
         proto = node_proto(node, schema)
-        if schema.has_type_and_shape_inference_function:
-            found = shape_inference.infer_node_outputs(schema, proto, types, data, None, imports)
-        else:
-            found = _through_definition(proto, types, imports)
+        try:
+            if schema.has_type_and_shape_inference_function:
+                found = shape_inference.infer_node_outputs(schema, proto, types, data, None, imports)
+            else:
+                found = _through_definition(proto, types, imports)
+        except (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise ValueError(str(error)) from error
         return [
             type_fact(found[f"o{slot}"], stated=False) if f"o{slot}" in found else UNKNOWN
             for slot in range(len(node.outputs))

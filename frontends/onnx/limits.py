@@ -4,7 +4,6 @@ MAX_NODES = 1_000_000  # with functions written out
 MAX_NESTING = 24  # subgraphs and function calls inside each other
 MAX_GRAPH_BYTES = 256 * 2**20  # of the file, without its weights
 MAX_RANK = 64
-MAX_STORED_ELEMENTS = 512  # a larger constant is a weight, and is not read
 MAX_FOLDED_ELEMENTS = 2**20  # of one tensor that a shape is computed from
 MAX_FOLDED_BYTES = 256 * 2**20  # of all of them
 MAX_LOOP_NODES = 40_000  # visited while following irregular loops trip by trip

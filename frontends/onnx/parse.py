@@ -13,9 +13,9 @@ import onnx
 from onnx import AttributeProto, NodeProto
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.onnx_ir.net import ABSENT, Fact, Model, Net, Node, Pool
 from floodmark.frontends.onnx.layers import layer_of
 from floodmark.frontends.onnx.limits import MAX_NESTING, MAX_NODES
-from floodmark.frontends.onnx.net import ABSENT, Fact, Model, Net, Node, Pool
 from floodmark.frontends.onnx.protos import attribute_value, external_path, tensor_fact, text, type_fact
 
 Scope = dict[str, str]  # a name in the file -> its unique name

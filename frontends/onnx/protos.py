@@ -10,9 +10,9 @@ import onnx
 from onnx import AttributeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.onnx_ir.net import MAX_STORED_ELEMENTS, UNKNOWN, Array, Dim, Fact, Node
 from floodmark.analyzer.units import BITS, HANDLE, byte_size
-from floodmark.frontends.onnx.limits import MAX_RANK, MAX_STORED_ELEMENTS
-from floodmark.frontends.onnx.net import UNKNOWN, Array, Dim, Fact, Node
+from floodmark.frontends.onnx.limits import MAX_RANK
 
 DTYPES = {code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()}
 DTYPES[TensorProto.STRING] = "string"

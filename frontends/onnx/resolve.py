@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
 from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.runtimes.onnxruntime.operators import SIZE_INPUTS
+from floodmark.analyzer.onnx_ir.net import ABSENT, UNKNOWN, Fact, Model, Net, Node
+from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS
+from floodmark.analyzer.onnx_ir.value_sources import value_sources
 from floodmark.frontends.onnx.bounds import BOUNDS
 from floodmark.frontends.onnx.control import CONTROL_FLOW
 from floodmark.frontends.onnx.inference import INVALID, Inference
 from floodmark.frontends.onnx.limits import MAX_FOLDED_ELEMENTS, MAX_LOOP_NODES, MAX_RANK
-from floodmark.frontends.onnx.net import ABSENT, UNKNOWN, Fact, Model, Net, Node
 from floodmark.frontends.onnx.sizes import Sizes, dim_words, evaluate_dim
-from floodmark.frontends.onnx.values import value_sources
 
 
 class Program:
@@ -32,11 +32,16 @@ class Program:
 
     def _attrs(self, node: Node) -> dict[str, Any]:
         """With what the runtime's planner goes by: the node's index, and the static shapes that are complete."""
-        static = [self.model.static.get(name, UNKNOWN).shape for name in (*node.inputs, *node.outputs)]
-        shapes, split = [None if shape is None or None in shape else shape for shape in static], len(node.inputs)
-        planned = {"index": node.index, "static_inputs": shapes[:split], "static_outputs": shapes[split:]}
-        mapped = not self.model.external.isdisjoint(node.inputs)
-        return {**node.attrs, **planned, "opset": self.model.opsets[""], "weights_mapped": mapped}
+        static, attrs = self.model.static, dict(node.attrs)
+        for name, value in node.attrs.items():
+            if type(value) is Fact:  # the graph holds plain data
+                attrs[name] = value.value
+        for key, names in (("static_inputs", node.inputs), ("static_outputs", node.outputs)):
+            shapes = [static.get(name, UNKNOWN).shape for name in names]
+            attrs[key] = tuple([None if shape is None or None in shape else shape for shape in shapes])
+        attrs["index"], attrs["opset"] = node.index, self.model.opsets[""]
+        attrs["weights_mapped"] = not self.model.external.isdisjoint(node.inputs)
+        return attrs
 
     @cached_property
     def names(self) -> set[str]:
@@ -62,7 +67,7 @@ class Resolver:
     def graph(self) -> Graph:
         graph = self.lower(self.model.net, list(self.sizes.inputs.values()), self.program.weights)
         for tensor in graph.inputs[: len(self.sizes.inputs)]:
-            tensor.category = "inputs"
+            tensor.category, tensor.role = "inputs", "labels" if "labels" in tensor.name else None
         if self.bounded:
             names = ", ".join(list(self.bounded)[:8]) + (", ..." if len(self.bounded) > 8 else "")
             self.warnings[f"The sizes of {names} depend on values, and are taken at their upper bounds."] = None
@@ -149,7 +154,8 @@ class Resolver:
         missing = dict.fromkeys(dim for dim in symbols if isinstance(dim, str) and evaluate_dim(dim, dims) is None)
         way_out = f"Add {dim_words(missing)}." if missing else "State their types and shapes in the graph's value_info."
         cause = "has no shape rule" if self.inference.knows(node.op) else "is unknown"
-        return FloodmarkError(f"The op {node.op} (node {node.name!r}) {cause}, so its outputs have no size. {way_out}")
+        message = f"The op {node.op} (node {node.name!r}) {cause}, so its outputs have no size. {way_out}"
+        return UnboundDimensionError(message, missing)
 
     def ask_for(self, roots: Mapping[str, Fact], subject: str) -> FloodmarkError:
         words = [word for name, fact in roots.items() for word in _value_names(name, fact)]
@@ -164,7 +170,8 @@ class Resolver:
                 f"are over the limit of {MAX_FOLDED_ELEMENTS:,} folded elements). "
                 "Export the model with a fixed size there."
             )
-        return FloodmarkError(f"{subject} depends on values that only a run would show. Give them: {dim_words(words)}.")
+        message = f"{subject} depends on values that only a run would show. Give them: {dim_words(words)}."
+        return UnboundDimensionError(message, words)
 
     def unknown_roots(self, names: list[str]) -> dict[str, Fact]:
         """The earliest small tensors, behind these, whose values are unknown."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from floodmark.analyzer.onnx_ir.net import Fact, Node
 from floodmark.frontends.onnx.limits import MAX_SEQUENCE_SHAPES
-from floodmark.frontends.onnx.net import Fact, Node
 from floodmark.frontends.onnx.protos import DTYPES
 
 Runs = list[tuple[Any, int]]  # a shape, and how many tensors in a row have it

@@ -10,32 +10,14 @@ from math import prod
 
 import numpy as np
 
+from floodmark.analyzer.onnx_ir.net import ABSENT, Dims, Fact, Node, broadcast
 from floodmark.frontends.onnx import sequences
-from floodmark.frontends.onnx.net import ABSENT, Dim, Dims, Fact, Node
 
 Rule = Callable[[Node, Sequence[Fact]], list[Fact] | None]
 
 
 def like_input(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     return [Fact(inputs[0].dtype, inputs[0].shape, items=inputs[0].items)]
-
-
-def broadcast(*shapes: Dims | None) -> Dims | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    rank = max(map(len, known))
-    return tuple([_common(dims) for dims in zip(*[(1,) * (rank - len(s)) + s for s in known], strict=True)])
-
-
-def _common(dims: Sequence[Dim]) -> Dim:
-    others = set(dims) - {1}
-    if len(others) < 2:
-        return others.pop() if others else 1
-    sizes = [dim for dim in others if isinstance(dim, int)]
-    if len(sizes) > 1:
-        raise ValueError("they do not broadcast")
-    return sizes[0] if sizes else None
 
 
 def matmul_shape(left: Dims | None, right: Dims | None) -> Dims | None:

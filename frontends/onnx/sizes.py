@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
 from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.step import Settings, least_size
-from floodmark.frontends.onnx.net import UNKNOWN, Fact, Model
+from floodmark.analyzer.onnx_ir.net import UNKNOWN, Fact, Model
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.dimensions import least_size
 from floodmark.frontends.onnx.sequences import sequence
 
 Axes = tuple[int | str, ...]
@@ -38,9 +39,10 @@ def bind_inputs(model: Model, settings: Settings) -> Sizes:
     batch = _bind_batch(axes, settings.batch, dims)
     free = list(dict.fromkeys(term for symbol in symbols if symbol not in dims for term in _terms(symbol)))
     if missing := [name for name in free if name not in dims]:
-        raise FloodmarkError(
+        raise UnboundDimensionError(
             f"The model's inputs have open dimensions: {', '.join(missing)}. "
-            f"Add {dim_words(missing)}, with sizes for N."
+            f"Add {dim_words(missing)}, with sizes for N.",
+            missing,
         )
     bound = {name: dims[name] for name in (*symbols, *free) if name in dims}
     for name, size in (bound | {symbol: evaluate_dim(symbol, dims) or 0 for symbol in symbols}).items():

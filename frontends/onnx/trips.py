@@ -13,7 +13,7 @@ import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph
-from floodmark.frontends.onnx.net import Fact
+from floodmark.analyzer.onnx_ir.net import Fact
 from floodmark.frontends.onnx.sequences import sequence
 
 State = Sequence[Fact]  # the condition, then the carried values

@@ -9,40 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from floodmark.analyzer.runtimes.onnxruntime.operators import SIZE_INPUTS
-from floodmark.frontends.onnx.limits import MAX_STORED_ELEMENTS
-from floodmark.frontends.onnx.net import ABSENT, Array, Fact, Net, Node
+from floodmark.analyzer.onnx_ir.net import ABSENT, MAX_STORED_ELEMENTS, Array, Fact, Node
+from floodmark.analyzer.onnx_ir.operators import RANDOM
+from floodmark.analyzer.onnx_ir.passes import MISMATCH
 from floodmark.frontends.onnx.protos import CODES, node_proto
-
-RANDOM = frozenset(
-    ["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"]
-)
-
-
-def value_sources(net: Net) -> tuple[dict[str, list[str]], set[str]]:
-    """The tensors that each tensor's value is computed from, and those whose values some size needs."""
-    sources: dict[str, list[str]] = {}
-    pending: list[str] = []
-    for node in net.walk():
-        if node.op in SIZE_INPUTS:
-            pending += [node.input(slot) for slot in SIZE_INPUTS[node.op]]
-        if node.op == "Loop" and (body := node.bodies.get("body")):
-            pending += body.outputs[:1]
-            carried = zip(body.inputs[1:], node.inputs[1:], body.outputs, strict=False)
-            sources |= {name: [first, later] for name, first, later in carried}
-            sources |= {name: [last] for name, last in zip(node.outputs, body.outputs[1:], strict=False)}
-        elif node.op == "If":
-            for slot, name in enumerate(node.outputs):
-                sources[name] = [result for body in node.bodies.values() for result in body.outputs[slot : slot + 1]]
-        elif node.op not in ("Shape", "Size"):
-            for name in node.outputs:
-                sources[name] = node.inputs
-    wanted = {""}
-    while pending:
-        if (name := pending.pop()) not in wanted:
-            wanted.add(name)
-            pending += sources.get(name, ())
-    return sources, wanted - {""}
 
 
 def evaluate(
@@ -72,7 +42,7 @@ def evaluate(
                 np.asarray(result).astype(onnx.helper.tensor_dtype_to_np_dtype(CODES[fact.dtype])).reshape(fact.sizes)
                 for result, fact in zip(results, outputs, strict=True)
             ]
-    except Exception:  # the reference evaluator raises anything; an error follows only if a shape needs the value
+    except MISMATCH:  # an error follows only if a shape needs the value
         return None
 
 
@@ -86,7 +56,11 @@ def _reference(node: Node, inputs: Sequence[Fact], schema: onnx.defs.OpSchema, o
     from onnx.reference import ReferenceEvaluator  # loading its ops takes longer than most analyses
 
     feed: Any = {f"i{slot}": fact.value for slot, fact in enumerate(inputs) if fact is not ABSENT}
-    return ReferenceEvaluator(node_proto(node, schema), opsets=dict(opsets)).run(None, feed)
+    proto = node_proto(node, schema)
+    try:
+        return ReferenceEvaluator(proto, opsets=dict(opsets)).run(None, feed)
+    except Exception as error:  # it raises anything for what it cannot compute
+        raise ValueError from error
 
 
 def _slice(node: Node, shape: Any, data: Array, *bounds: Any) -> Array:
@@ -133,6 +107,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 
 
 def _fill(node: Node, shape: Any, _: Array) -> Array:
+    if node.attrs and node.attrs["value"].value is None:
+        raise ValueError("its value is in a file that is absent")
     return np.full(shape, node.attrs["value"].value.item() if node.attrs else 0)
 
 

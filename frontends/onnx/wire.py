@@ -10,7 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.onnx.limits import MAX_GRAPH_BYTES, MAX_NESTING, MAX_NODES, MAX_STORED_ELEMENTS
+from floodmark.analyzer.onnx_ir.net import MAX_STORED_ELEMENTS
+from floodmark.frontends.onnx.limits import MAX_GRAPH_BYTES, MAX_NESTING, MAX_NODES
 
 _SMALL = 10 * MAX_STORED_ELEMENTS  # a varint takes up to 10 bytes
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5

@@ -1,16 +1,23 @@
-"""Saved models as sources of steps. This module loads without TensorFlow."""
+"""Saved models as sources of graphs. This module loads without TensorFlow."""
+
+from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings, Step
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Framework
 from floodmark.frontends.keras.built import Builder, Built
 from floodmark.frontends.keras.function import refuse_dims
 from floodmark.frontends.keras.source import KerasSource
 from floodmark.frontends.saved.config import Saved
 from floodmark.frontends.saved.custom import CustomObjects, Missing
 from floodmark.frontends.saved.files import read_keras_metadata
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 def saved_builder(saved: Saved, custom_objects: str | None, trust: bool) -> Builder:
@@ -29,18 +36,18 @@ def saved_builder(saved: Saved, custom_objects: str | None, trust: bool) -> Buil
 class SavedModelSource:
     """Keras 2's layers where the folder describes them; else its exported graph, which serves only inference."""
 
-    framework = "keras"
+    framework: Framework | None = "keras"
 
     def __init__(self, graph_file: Path, custom_objects: str | None, trust: bool) -> None:
         self._graph_file, self._trust = graph_file, trust
         saved = read_keras_metadata(graph_file.parent)
         self._layers = saved and KerasSource(saved_builder(saved, custom_objects, trust))
-        self._graph = KerasSource(self._build_exported)
+        self._exported = KerasSource(self._build_exported)
 
-    def step(self, settings: Settings) -> Step:
+    def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
         if self._layers:
             try:
-                return self._layers.step(settings)
+                return self._layers.graph(settings)
             except Missing as error:
                 if settings.mode != "inference":
                     raise FloodmarkError(f"{error} With --mode inference, the exported graph will do.") from error
@@ -49,7 +56,7 @@ class SavedModelSource:
                 f"{self._graph_file.parent} is a graph exported for inference, in a fixed precision. "
                 "To train or change it, give the .keras file or the code that builds the model."
             )
-        return self._graph.step(replace(settings, mode="inference"))
+        return self._exported.graph(replace(settings, mode="inference"))
 
     def _build_exported(self, settings: Settings) -> Built:
         from floodmark.frontends.saved.exported import load_exported

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.summary.geometry import agree

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.units import KIB, MIB
 
@@ -56,15 +57,17 @@ def test_a_count_equals_as_many_requests_and_no_chunks_overlap(requests, growth)
 def test_a_hole_that_is_too_small_makes_the_pool_larger_than_the_live_peak():
     a, b, c = (Tensor(name, (size * KIB,), "uint8") for name, size in zip("abc", (4, 1, 5), strict=True))
     timeline = simulate(Graph([Op("a", "A", [], [a]), Op("b", "B", [a], [b]), Op("c", "C", [b], [c])], [], [c]))
-    assert timeline.peak("cpu") == (1 + 5) * KIB
-    assert replay(timeline, "cpu").size == (4 + 1 + 5) * KIB
-    assert replay(timeline, "gpu").size == 0
+    assert timeline.peak(HOST) == (1 + 5) * KIB
+    assert replay(timeline, HOST).size == (4 + 1 + 5) * KIB
+    assert replay(timeline, GPU).size == 0
 
 
 def test_a_buffer_that_is_overwritten_in_place_is_allocated_once():
     a, b = Tensor("a", (1000,), "uint8"), Tensor("b", (1000,), "uint8")
-    timeline = simulate(Graph([Op("a", "A", [], [a]), Op("b", "Relu", [a], [b], forwards={0: (0,)})], [], [b]))
-    assert replay(timeline, "cpu").size == 1024
+    timeline = simulate(
+        Graph([Op("a", "A", [], [a]), Op("b", "Relu", [a], [b], plan=Plan(forwards={0: (0,)}))], [], [b])
+    )
+    assert replay(timeline, HOST).size == 1024
 
 
 def test_each_timestep_is_rounded_on_its_own():

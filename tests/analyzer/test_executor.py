@@ -5,10 +5,12 @@ import random
 import numpy as np
 import pytest
 
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.runtimes.tensorflow.cpu import execute_on_cpu
+from floodmark.analyzer.runtimes.tensorflow import TensorFlow
 from floodmark.analyzer.runtimes.tensorflow.cpu_scratch import scratch_bytes
 from floodmark.analyzer.runtimes.tensorflow.order import ExecutorOrder
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
 
 MIB = 2**20
@@ -19,20 +21,20 @@ def floats(*shape, dtype="float32"):
 
 
 def run(ops, inputs):
-    return execute_on_cpu(Step(Graph(ops, inputs, ops[-1].outputs), "training", 1, "tensorflow", "", 0, []))
+    return TensorFlow(Step(Graph(ops, inputs, ops[-1].outputs)), Settings()).execute()
 
 
 def test_activations_run_in_place_and_casts_do_not():
     x, a, b, c = floats(100), floats(100), floats(100), floats(100, dtype="int32")
     ops = [Op("a", "Exp", [x], [a]), Op("b", "Relu", [a], [b]), Op("c", "Cast", [b], [c])]
-    assert run(ops, [x]).timeline.live_bytes("cpu") == [800, 800, 1200]
+    assert run(ops, [x]).timeline.live_bytes(HOST) == [800, 800, 1200]
 
 
 @pytest.mark.parametrize(("shape", "copied"), [((1, 8, 4), 0), ((2, 8, 4), 2 * 8 * 4 * 4)])
 def test_a_transpose_of_axes_of_size_one_is_free(shape, copied):
     x, order = floats(*shape), Tensor("order", (0,), "int32", value=np.array([1, 0, 2]))
     transpose = Op("t", "Transpose", [x, order], [floats(shape[1], shape[0], shape[2])])
-    assert run([transpose], [x, order]).timeline.peak("cpu") == x.nbytes + copied
+    assert run([transpose], [x, order]).timeline.peak(HOST) == x.nbytes + copied
 
 
 def test_the_filter_gradient_fills_its_working_set_with_patches():
@@ -46,7 +48,7 @@ def test_the_filter_gradient_fills_its_working_set_with_patches():
 def test_the_range_of_a_large_sum_reaches_all_of_its_terms():
     x, terms, total = floats(1), [floats(4 * MIB) for _ in range(20)], floats(4 * MIB)
     ops = [*(Op("term", "StridedSliceGrad", [x], [term]) for term in terms), Op("sum", "AddN", terms, [total])]
-    demand = run(ops, [x]).demands["cpu"]
+    demand = run(ops, [x]).demands[HOST]
     zeros_and_total = 2 * 16 * MIB
     assert demand.low == 4 + zeros_and_total + 16 * MIB
     assert demand.high == 4 + zeros_and_total + 20 * 16 * MIB
@@ -63,7 +65,7 @@ def test_every_drawn_order_respects_the_graph(seed):
         ops.append(Op("op", draw.choice(["Mul", "Identity"]), inputs, made[-1:], after=after))
     graph, orders = Graph(ops, made[:1], []), ExecutorOrder(seed)
     producers = graph.producers()
-    for events in (orders.on_one_thread(graph), orders.restlessly(graph), orders.on_threads(graph, 3)):
+    for events in (orders.on_one_thread(graph), orders.with_random_ties(graph), orders.on_threads(graph, 3)):
         ends = {op: index for index, op in enumerate(events)}
         assert set(ends) == set(ops)
         for op in ops:

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from floodmark.analyzer.cards import find_card
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.placement import GpuKernel
+from floodmark.analyzer.graph import Op, Tensor
+from floodmark.analyzer.placement import Kernel
 from floodmark.analyzer.runtimes.tensorflow import cudnn, gpu_scratch
 from floodmark.analyzer.runtimes.tensorflow.gpu_kernels import gpu_kernel
 
@@ -20,7 +20,7 @@ def op_of(op_type, inputs, outputs, dtype="float32", **attrs):
 
 def scratch(op, card="T4"):
     gpu_scratch.add_temporaries(op, find_card(card))
-    return op.scratch
+    return op.plan.scratch
 
 
 def test_reserve_and_workspace_are_those_that_cudnn_asked_for():
@@ -31,7 +31,7 @@ def test_reserve_and_workspace_are_those_that_cudnn_asked_for():
             [(batch, steps, units), state, state, (0,)],
         )
         op = op_of("CudnnRNNV3", inputs, outputs, dtype, rnn_mode=cell, time_major=False)
-        cudnn.size_reserves(Graph([op], [], []))
+        cudnn.size_reserve(op)
         assert op.outputs[3].nbytes == pytest.approx(reserve, abs=512)
         assert scratch(op) == pytest.approx(workspace, rel=0.02)
 
@@ -67,11 +67,11 @@ def test_softmax_takes_two_temporaries_and_sums_in_float32():
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attrs", "kernel"),
     [
-        ("AddV2", 2, {"T": "float32"}, GpuKernel()),
-        ("AddV2", 2, {"T": "int32"}, GpuKernel(frozenset({0, 1}), frozenset({0}))),
-        ("ConcatV2", 4, {"T": "float32", "N": 3}, GpuKernel(frozenset({3}))),
-        ("Assert", 3, {}, GpuKernel(frozenset({0, 1, 2}))),
-        ("ResourceGather", 2, {"dtype": "float32", "Tindices": "int32"}, GpuKernel(variable=0)),
+        ("AddV2", 2, {"T": "float32"}, Kernel()),
+        ("AddV2", 2, {"T": "int32"}, Kernel(frozenset({0, 1}), frozenset({0}))),
+        ("ConcatV2", 4, {"T": "float32", "N": 3}, Kernel(frozenset({3}))),
+        ("Assert", 3, {}, Kernel(frozenset({0, 1, 2}))),
+        ("ResourceGather", 2, {"dtype": "float32", "Tindices": "int32"}, Kernel(variable=0)),
         ("Cast", 1, {"SrcT": "string", "DstT": "string"}, None),
         ("LookupTableFindV2", 3, {}, None),
     ],

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from floodmark.analyzer.cards import find_card
+from floodmark.analysis import run
+from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.host import add_dataset, dataset_alone, process_bytes
+from floodmark.analyzer.host import TENSORFLOW_PROCESS, add_arrays
+from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Demand, Execution
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
+from floodmark.frontends.datasets import held_arrays
 
 MEASURED = json.loads((Path(__file__).parents[2] / "benchmarks" / "data" / "fit_copies.json").read_text())
 
@@ -16,33 +19,37 @@ MEASURED = json.loads((Path(__file__).parents[2] / "benchmarks" / "data" / "fit_
 def small_step():
     weights, y = Tensor("w", (100,), "uint8", "weights"), Tensor("y", (5000,), "uint8")
     timeline = simulate(Graph([Op("op", "Op", [weights], [y])], [weights], [y]))
-    return Execution(timeline, {"cpu": Demand(5100, 5100, 5100, 7), "gpu": Demand(1, 1, 1, 0)})
+    return Execution(timeline, {HOST: Demand(5100, 5100, 5100, 7), GPU: Demand(1, 1, 1, 0)})
 
 
 @pytest.mark.parametrize("case", MEASURED["cases"], ids=lambda case: "+".join(dtype for _, dtype in case["arrays"]))
 def test_the_copies_are_those_of_a_real_fit(case):
-    execution = dataset_alone([Tensor("x", tuple(shape), dtype) for shape, dtype in case["arrays"]])
-    assert execution.timeline.live_bytes("cpu") == pytest.approx([case["peak"], case["steady"]], rel=0.015)
-    assert execution.demands["cpu"].allocator == execution.timeline.peak("cpu")
+    execution = run(
+        None, Settings(dataset=[Tensor("x", tuple(shape), dtype) for shape, dtype in case["arrays"]])
+    ).execution
+    assert execution.timeline.live_bytes(HOST) == pytest.approx([case["peak"], case["steady"]], rel=0.015)
+    assert execution.demands[HOST].allocator == execution.timeline.peak(HOST)
 
 
 def test_the_process_is_as_measured():
-    assert process_bytes("tensorflow") == pytest.approx(MEASURED["process"], rel=0.02)
+    assert pytest.approx(MEASURED["process"], rel=0.02) == TENSORFLOW_PROCESS
 
 
 @pytest.mark.parametrize(("size", "peak"), [(1000, 2 * 1000 + 5100), (9000, 3 * 9000 + 100)])
 def test_the_passing_copy_is_gone_before_the_step(size, peak):
-    execution = add_dataset(small_step(), [Tensor("x", (size,), "uint8")], "tensorflow")
-    assert execution.timeline.peak("cpu") == peak
-    assert execution.demands == {"cpu": Demand(peak, peak, peak, 7, possible_extra=size), "gpu": Demand(1, 1, 1, 0)}
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras"))
+    assert execution.timeline.peak(HOST) == peak
+    assert execution.demands == {HOST: Demand(peak, peak, peak, 7, possible_extra=size), GPU: Demand(1, 1, 1, 0)}
 
 
 def test_onnx_runtime_makes_no_copy():
-    execution = add_dataset(small_step(), [Tensor("x", (1000,), "float64")], "onnxruntime")
-    assert execution.timeline.live_bytes("cpu") == [5100 + 8000]
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (1000,), "float64")], "onnx"))
+    assert execution.timeline.live_bytes(HOST) == [5100 + 8000]
 
 
 @pytest.mark.parametrize(("gib", "warnings"), [(1, 0), (3, 1)])
 def test_arrays_larger_than_the_card_get_a_warning(gib, warnings):
-    execution = add_dataset(small_step(), [Tensor("x", (gib * GIB,), "uint8")], "xla", find_card("M1000M"))
+    execution = add_arrays(
+        small_step(), held_arrays([Tensor("x", (gib * GIB,), "uint8")], "keras", free_on_gpu=2 * GIB)
+    )
     assert len(execution.warnings) == warnings

@@ -15,7 +15,10 @@ from floodmark import FloodmarkError
 from floodmark.advice.onnx import changes
 from floodmark.analysis import run
 from floodmark.analyzer.cards import find_card
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.runtimes.onnxruntime.session import SessionEdit
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB
 from floodmark.frontends.onnx.source import OnnxSource
 from tests.frontends.onnx_models import (
@@ -46,7 +49,7 @@ def test_activations_run_in_place_and_arithmetic_does_not():
 def test_a_buffer_that_waits_for_reuse_stays_allocated():
     nodes = "a = Neg(x)   w = Concat<axis = 1>(a, a)   v = Neg(w)   s = ReduceMax(v)   b = Mul(x, s)   y = Neg(b)"
     assert peak_in_rows(nodes) == 1 + 2 + 2  # a waits for b, beside w and v
-    assert peak_in_rows(nodes, edits=("reuse=off",)) == 2 + 2
+    assert peak_in_rows(nodes, edits=(SessionEdit(reuse=False),)) == 2 + 2
 
 
 @pytest.mark.parametrize("file_order", [False, True])
@@ -54,7 +57,9 @@ def test_the_order_is_that_of_a_real_run(tmp_path, file_order):
     proto, options = block(), session_options("none")
     for node in proto.graph.node:
         node.name = node.output[0]
-    analysis = analyse(proto, dims={"steps": 4}, ort_optimization="none", edits=("order=file",) * file_order)
+    analysis = analyse(
+        proto, dims={"steps": 4}, ort_optimization="none", edits=(SessionEdit(file_order=True),) * file_order
+    )
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED if file_order else ort.ExecutionOrder.DEFAULT
     session = ort.InferenceSession(proto.SerializeToString(), options)
@@ -84,30 +89,33 @@ def test_the_peak_is_that_of_a_real_run(tmp_path, build, level, dims):
 @pytest.mark.parametrize(
     ("edits", "reserved"),
     [
-        (("arena=off",), 3 + 3),
-        (("pattern=off",), 4 + 4),  # a region that had to be doubled to fit is not doubled again for the next
+        ((SessionEdit(arena=False),), 3 + 3),
+        (
+            (SessionEdit(pattern=False),),
+            4 + 4,
+        ),  # a region that had to be doubled to fit is not doubled again for the next
         ((), 4 + 4 + 8),  # and the second run's pattern, a and b in one block, fits in neither
     ],
 )
 def test_the_arena_reserves_powers_of_two(edits, reserved):
     proto = model(f"{ROW} {{ a = Neg(x)   b = Abs(a)   y = Neg(b) }}")
     analysis = analyse(proto, batch=3 * 1024, edits=edits)
-    assert analysis.execution.demands["cpu"].allocator == (3 + reserved) * MIB
+    assert analysis.execution.demands[HOST].allocator == (3 + reserved) * MIB
 
 
 def test_loading_holds_repacked_weights_twice():
     analysis = analyse(model("(float[1, 1024] x) => (float[] y) { y = MatMul(x, w) }", w=(1024, 1024)))
-    assert analysis.execution.demands["cpu"].allocator == 2 * 4 * MIB + 4096
+    assert analysis.execution.demands[HOST].allocator == 2 * 4 * MIB + 4096
 
 
 def test_on_a_card_inputs_and_outputs_are_copied_and_shapes_stay_on_the_host():
     analysis = analyse(block(), batch=2, dims={"steps": 10}, card=T4, ort_optimization="none")
-    devices = {op.type: op.device for op in analysis.execution.timeline.steps}
-    assert (devices["MatMul"], devices["Gather"], devices["Concat"]) == ("gpu", "cpu", "cpu")
+    devices = {op.type: op.plan.device for op in analysis.execution.timeline.steps}
+    assert (devices["MatMul"], devices["Gather"], devices["Concat"]) == (GPU, HOST, HOST)
     assert analysis.execution.transfer_bytes == 2 * (2 * 10 * 32 * 4)
 
 
-@pytest.mark.parametrize(("op", "place"), [("Acos", ()), ("Abs", (("middle", "cpu"),))])
+@pytest.mark.parametrize(("op", "place"), [("Acos", ()), ("Abs", (("middle", HOST),))])
 def test_an_op_on_the_host_costs_two_more_copies(op, place):
     proto = model(f'{ROW} {{ a = Neg(x)   ["/middle/op"] b = {op}(a)   y = Neg(b) }}')
     assert analyse(proto, card=T4, place=place).execution.transfer_bytes == 4 * 1024
@@ -127,7 +135,7 @@ def test_narrower_types_shrink_the_weights():
 def held_for_backward(proto, **settings) -> dict[str, int]:
     timeline = analyse(proto, mode="training", loss="mse", **settings).execution.timeline
     turn = next(step for step, op in enumerate(timeline.steps) if op.phase == "backward")
-    return {life.tensor.name: life.nbytes for life in timeline.live_at(turn, "cpu") if life.category == "activations"}
+    return {life.tensor.name: life.nbytes for life in timeline.live_at(turn, HOST) if life.category == "activations"}
 
 
 def test_the_backward_pass_keeps_what_gradients_read():
@@ -176,7 +184,10 @@ def test_the_advised_order_saves_memory_and_its_code_makes_that_model(tmp_path, 
     )
     monkeypatch.chdir(tmp_path)
     onnx.save(proto, "model.onnx")
-    source, settings = OnnxSource(proto), Settings(ort_optimization="none", edits=("order=file",))
+    source, settings = (
+        OnnxSource(proto, onnx_passes),
+        Settings(ort_optimization="none", edits=(SessionEdit(file_order=True),)),
+    )
     plain = run(source, settings)
     change = next(change for change in changes(source, plain) if change.title.startswith("Reorder"))
     advised = run(source, change.apply(settings))

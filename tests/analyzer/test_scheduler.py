@@ -7,9 +7,11 @@ import networkx as nx
 import pytest
 
 from floodmark import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.dataflow.write import write_graph
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
 from floodmark.analyzer.pruning import prune
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.scheduler import Interleaving, simulate
 from floodmark.analyzer.unroll import unroll
 
 
@@ -21,12 +23,23 @@ def handle():
     return Tensor("list", (), "handle")
 
 
-def op(inputs, outputs, **memory):
-    return Op("op", "Op", list(inputs), list(outputs), **memory)
+def op(inputs, outputs, phase="forward", body=None, trips=1, carried=0, after=(), **memory):
+    return Op(
+        "op",
+        "Op",
+        list(inputs),
+        list(outputs),
+        phase=phase,
+        after=after,
+        body=body,
+        trips=trips,
+        carried=carried,
+        plan=Plan(**memory),
+    )
 
 
 def live(graph, *order):
-    return simulate(graph, *order).live_bytes("cpu")
+    return simulate(graph, *order).live_bytes(HOST)
 
 
 def test_a_tensor_lives_from_its_maker_to_its_last_reader():
@@ -76,7 +89,7 @@ def test_ops_that_run_at_once_hold_their_scratch_together():
     left, right = op([x], [a], scratch=100), op([x], [b], scratch=200)
     graph = Graph([left, right], [x], [a, b])
     assert max(live(graph)) == 1 + 10 + 20 + 200
-    assert max(live(graph, lambda _: [left, right, left, right])) == 1 + 10 + 20 + 100 + 200
+    assert max(live(graph, lambda _: Interleaving([left, right, left, right]))) == 1 + 10 + 20 + 100 + 200
 
 
 def test_sizes_beyond_64_bits_stay_exact():
@@ -126,7 +139,7 @@ def recurrent_graph(trips, forward_sizes, backward_sizes, overwrites=False, shif
 def test_a_loop_keeps_what_each_trip_pushes():
     timeline = simulate(recurrent_graph(20_000, [100, 30], []))
     batch, each_trip, next_state, spare_state, scratch = 1, 8 + 100 + 30, 8, 8, 3
-    assert timeline.peak("cpu") == batch + 20_000 * each_trip + next_state + spare_state + scratch
+    assert timeline.peak(HOST) == batch + 20_000 * each_trip + next_state + spare_state + scratch
     assert len(timeline.steps) == len(simulate(recurrent_graph(20, [100, 30], [])).steps)
 
 
@@ -136,8 +149,8 @@ def test_a_folded_loop_equals_its_unrolling(seed):
     forward, backward = ([draw.choice([8, 8, 20, 300]) for _ in range(draw.randrange(4))] for _ in range(2))
     graph = recurrent_graph(draw.randrange(1, 30), forward, backward, draw.random() < 0.5, draw.random() < 0.5)
     folded, literal = simulate(graph), simulate(unroll(graph))
-    assert folded.peak("cpu") == literal.peak("cpu")
-    assert folded.live_bytes("cpu")[-1] == literal.live_bytes("cpu")[-1]
+    assert folded.peak(HOST) == literal.peak(HOST)
+    assert folded.live_bytes(HOST)[-1] == literal.live_bytes(HOST)[-1]
 
 
 def test_nested_loops_equal_their_unrolling():
@@ -147,7 +160,7 @@ def test_nested_loops_equal_their_unrolling():
     body = Graph([*inner.ops, op([stack, kept], [longer], packs=(0, 1))], [stack, *inner.inputs], [longer])
     outer = op([empty, x], [handle()], body=body, trips=13, carried=1)
     graph = Graph([op([], [empty]), outer], [x], outer.outputs)
-    assert simulate(graph).peak("cpu") == simulate(unroll(graph)).peak("cpu") > 13 * 11 * 70
+    assert simulate(graph).peak(HOST) == simulate(unroll(graph)).peak(HOST) > 13 * 11 * 70
 
 
 def test_unrolling_refuses_a_graph_too_large_to_hold():
@@ -157,7 +170,7 @@ def test_unrolling_refuses_a_graph_too_large_to_hold():
 
 def test_to_networkx_has_tensors_on_its_edges():
     graph = recurrent_graph(4, [100], [])
-    folded, literal = graph.to_networkx(), unroll(graph).to_networkx()
+    folded, literal = write_graph(graph), write_graph(unroll(graph))
     assert nx.is_directed_acyclic_graph(literal)
     assert [facts["trips"] for _, facts in folded.nodes(data=True) if "body" in facts] == [4, 4]
     assert sum(facts["bytes"] == 100 for *_, facts in literal.edges(data=True)) == 4  # each trip's push
@@ -167,7 +180,7 @@ def test_pruning_drops_a_list_that_nothing_pops():
     graph = recurrent_graph(50, [1000], [])
     graph.outputs = [graph.ops[1].outputs[0]]
     prune(graph, lambda _: False)
-    assert simulate(graph).peak("cpu") == 1 + 8 + 8 + 3  # the batch, two states and the scratch
+    assert simulate(graph).peak(HOST) == 1 + 8 + 8 + 3  # the batch, two states and the scratch
 
 
 def random_graph(draw):
@@ -188,7 +201,7 @@ def test_no_two_live_tensors_share_storage_and_the_breakdown_adds_up(seed):
     timeline = simulate(graph)
     owner, born, needed = {graph.inputs[0]: graph.inputs[0]}, {graph.inputs[0]: 0}, {}
     for step, each in enumerate(graph.ops):
-        owner[each.outputs[0]] = owner[each.inputs[0]] if each.views else each.outputs[0]
+        owner[each.outputs[0]] = owner[each.inputs[0]] if each.plan.views else each.outputs[0]
         born.setdefault(owner[each.outputs[0]], step)
         needed.update({owner[t]: step for t in (*each.inputs, *each.outputs)})
     needed.update({owner[t]: len(graph.ops) for t in (*graph.inputs, *graph.outputs)})
@@ -197,8 +210,8 @@ def test_no_two_live_tensors_share_storage_and_the_breakdown_adds_up(seed):
     for one, other in combinations(born, 2):
         if stays[one].buffer == stays[other].buffer:
             assert needed[one] <= born[other]
-            assert needed[one] < born[other] or graph.ops[born[other]].forwards
+            assert needed[one] < born[other] or graph.ops[born[other]].plan.forwards
     for step, each in enumerate(graph.ops):
         buffers = {stays[t].buffer: t.nbytes for t in born if born[t] <= step <= needed[t]}
-        assert timeline.live_bytes("cpu")[step] == sum(buffers.values()) + each.scratch
-    assert sum(timeline.breakdown(timeline.peak_step("cpu"), "cpu").values()) == timeline.peak("cpu")
+        assert timeline.live_bytes(HOST)[step] == sum(buffers.values()) + each.plan.scratch
+    assert sum(timeline.breakdown(timeline.peak_step(HOST), HOST).values()) == timeline.peak(HOST)

@@ -5,10 +5,12 @@ import random
 import numpy as np
 import pytest
 
+from floodmark.analyzer.devices import GPU, HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.runtimes.xla import execute
-from floodmark.analyzer.step import Card, Settings, Step
+from floodmark.analyzer.runtimes.xla import Xla
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import GIB, HANDLE, MIB
 
 T4, A100, H100 = (Card("card", 16 * GIB, capability) for capability in ((7, 5), (8, 0), (9, 0)))
@@ -45,12 +47,12 @@ class Trace:
     def total(self, x):
         return self.op("Sum", x, self.constant(range(len(x.shape)), "int32"), shape=())
 
-    def run(self, *outputs, card=A100, **settings):
+    def run(self, *outputs, card=A100):
         self.graph.outputs = list(outputs)
-        return execute(Step(self.graph, "training", 1, "xla", "", 0, []), Settings(card=card, **settings))
+        return Xla(Step(self.graph), Settings(card=card)).execute()
 
     def peak(self, *outputs, card=A100):
-        return self.run(*outputs, card=card).timeline.peak("gpu")
+        return self.run(*outputs, card=card).timeline.peak(GPU)
 
 
 def test_elementwise_temporaries_never_reach_memory():
@@ -188,9 +190,9 @@ def recurrence(trips, stack_is_read):
 
 def test_a_loop_stacks_weights_that_never_change_and_stays_folded():
     short, long = recurrence(20, True), recurrence(20_000, True)
-    assert long.peak("gpu") - short.peak("gpu") == (20_000 - 20) * 256 * 256 * 4
+    assert long.peak(GPU) - short.peak(GPU) == (20_000 - 20) * 256 * 256 * 4
     assert len(long.steps) == len(short.steps)
-    largest = max(long.live_at(long.peak_step("gpu"), "gpu"), key=lambda life: life.nbytes)
+    largest = max(long.live_at(long.peak_step(GPU), GPU), key=lambda life: life.nbytes)
     assert (largest.tensor.name, largest.tensor.shape, largest.count) == ("argument1 (stacked)", (256, 256), 20_000)
     assert (largest.layer, largest.category) == ("layer", "activations")
 
@@ -207,37 +209,37 @@ def test_the_gradient_of_a_list_is_summed_in_one_array():
     result = Tensor("sum", (), HANDLE)
     t.graph.ops.append(Op("loop", "While", [total, length, row], [result], body=body.graph, trips=100, carried=1))
     timeline = t.run(t.total(t.op("TensorListStack", result, shape=(100, *SQUARE)))).timeline
-    assert timeline.peak("gpu") == (1 + 100) * ONE + 4  # the index borrows the scalar result's buffer
+    assert timeline.peak(GPU) == (1 + 100) * ONE + 4  # the index borrows the scalar result's buffer
     assert sum(life.count == 100 for life in timeline.lifetimes) == 1
 
 
 def test_a_stack_that_nothing_reads_is_dropped():
-    assert recurrence(20_000, False).peak("gpu") == recurrence(20, False).peak("gpu") < 2 * 256 * 256 * 4
+    assert recurrence(20_000, False).peak(GPU) == recurrence(20, False).peak(GPU) < 2 * 256 * 256 * 4
 
 
 def test_the_batch_is_on_both_devices_and_the_temporaries_are_one_allocation():
     t = Trace()
     x, weights = t.argument((10, 10)), t.variable((10, 10))
     execution = t.run(t.total(t.matmul(x, weights)))
-    assert execution.transfer_bytes == execution.timeline.peak("cpu") == 400
-    assert execution.demands["gpu"].high == 400 + 400 + 4 + 400
-    assert execution.demands["gpu"].allocator == 512 + 512 + 256 + 512
+    assert execution.transfer_bytes == execution.timeline.peak(HOST) == 400
+    assert execution.demands[GPU].high == 400 + 400 + 4 + 400
+    assert execution.demands[GPU].allocator == 512 + 512 + 256 + 512
 
 
 def test_an_op_without_a_rule_keeps_its_output_and_is_named():
     t = Trace()
     execution = t.run(t.total(t.op("MatrixInverse", t.argument())))
-    assert execution.timeline.peak("gpu") == 2 * ONE + 4
+    assert execution.timeline.peak(GPU) == 2 * ONE + 4
     assert "MatrixInverse" in execution.warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("settings", "advice"), [({"card": None}, "--device"), ({"place": (("*", "cpu"),)}, "--runtime")]
-)
-def test_what_xla_cannot_do_is_refused(settings, advice):
+@pytest.mark.parametrize(("card", "advice"), [(None, "--device"), (A100, "--runtime")])
+def test_what_xla_cannot_do_is_refused(card, advice):
     t = Trace()
+    total = t.total(t.argument())
+    t.graph.ops[-1].requested = HOST
     with pytest.raises(FloodmarkError, match=advice):
-        t.run(t.argument(), **settings)
+        t.run(total, card=card)
 
 
 def random_trace(seed):
@@ -268,7 +270,7 @@ def check_that_nothing_is_read_after_it_is_overwritten(steps):
     for op in steps:
         for tensor in op.inputs:
             assert holder.get(buffer_of.get(tensor, tensor), tensor) is tensor, (op, tensor)
-        shared = {index: op.inputs[source] for index, source in op.views.items()} | op.reuses
+        shared = {index: op.inputs[source] for index, source in op.plan.views.items()} | op.plan.reuses
         for index, tensor in enumerate(op.outputs):
             buffer_of[tensor] = buffer_of.get(shared[index], shared[index]) if index in shared else tensor
             holder[buffer_of[tensor]] = tensor
@@ -279,9 +281,9 @@ def check_that_nothing_is_read_after_it_is_overwritten(steps):
 def test_random_graphs_get_a_sound_and_repeatable_assignment(card):
     for seed in range(150):
         t, outputs = random_trace(seed)
-        before = [(op.type, list(op.inputs), op.device) for op in t.graph.ops]
+        before = [(op.type, list(op.inputs), op.plan.device) for op in t.graph.ops]
         timeline = t.run(*outputs, card=card).timeline
         check_that_nothing_is_read_after_it_is_overwritten(timeline.steps)
-        assert timeline.peak("gpu") >= sum(tensor.nbytes for tensor in t.graph.inputs)
-        assert t.run(*outputs, card=card).timeline.live_bytes("gpu") == timeline.live_bytes("gpu")
-        assert [(op.type, op.inputs, op.device) for op in t.graph.ops] == before
+        assert timeline.peak(GPU) >= sum(tensor.nbytes for tensor in t.graph.inputs)
+        assert t.run(*outputs, card=card).timeline.live_bytes(GPU) == timeline.live_bytes(GPU)
+        assert [(op.type, op.inputs, op.plan.device) for op in t.graph.ops] == before

@@ -1,9 +1,10 @@
 import pytest
 
+from floodmark.analyzer.devices import GPU, Card
 from floodmark.analyzer.graph import Graph, Tensor
+from floodmark.analyzer.runtime import Demand
 from floodmark.analyzer.runtimes.xla.recomputation import recomputation_warnings
 from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Card, Demand
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,6 @@ from floodmark.analyzer.step import Card, Demand
     ],
 )
 def test_a_near_miss_of_activations_may_still_run(category, timesteps, room, warned):
-    held = Tensor("held", (1000 // timesteps,), "uint8", category, device="gpu", count=timesteps)
+    held = Tensor("held", (1000 // timesteps,), "uint8", category, device=GPU, count=timesteps)
     timeline, demand = simulate(Graph([], [held], [])), Demand(1000, 1000, 1000, reserve=50)
     assert bool(recomputation_warnings(timeline, demand, Card("card", room + 50, (8, 0)))) == warned

@@ -2,9 +2,12 @@
 
 from floodmark import Report
 from floodmark.analysis import Analysis
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.devices import GPU, HOST, Card
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
+from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Card, Demand, Execution, Layer, Settings, Step
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Layer, Step
 from floodmark.analyzer.units import MIB
 
 
@@ -22,15 +25,15 @@ def two_layers(unit=MIB, first="encoder", second="head"):
     def tensor(name, units, **more):
         return Tensor(name, (units, unit), "uint8", **more)
 
-    kernel = tensor("kernel", 2, category="weights", layer=first, device="gpu")
-    batch, on_host = (tensor("x", 1, category="inputs", layer=first, device=device) for device in ("gpu", "cpu"))
+    kernel = tensor("kernel", 2, category="weights", layer=first, device=GPU)
+    batch, on_host = (tensor("x", 1, category="inputs", layer=first, device=device) for device in (GPU, HOST))
     hidden, scores, d_scores, d_kernel = map(tensor, ("hidden", "scores", "d_scores", "d_kernel"), (4, 8, 8, 2))
     ops = [
-        Op(f"{first}/encode", "MatMul", [batch, kernel], [hidden], first, device="gpu"),
-        Op(f"{second}/score", "Softmax", [hidden], [scores], second, device="gpu"),
-        Op(f"{second}/score_grad", "Mul", [scores], [d_scores], second, "backward", device="gpu", scratch=17 * unit),
-        Op(f"{first}/encode_grad", "MatMul", [hidden, d_scores], [d_kernel], first, "backward", device="gpu"),
-        Op(f"{first}/apply", "Assign", [kernel, d_kernel], [], first, "update", device="gpu"),
+        Op(f"{first}/encode", "MatMul", [batch, kernel], [hidden], first, plan=Plan(GPU)),
+        Op(f"{second}/score", "Softmax", [hidden], [scores], second, plan=Plan(GPU)),
+        Op(f"{second}/score_grad", "Mul", [scores], [d_scores], second, "backward", plan=Plan(GPU, 17 * unit)),
+        Op(f"{first}/encode_grad", "MatMul", [hidden, d_scores], [d_kernel], first, "backward", plan=Plan(GPU)),
+        Op(f"{first}/apply", "Assign", [kernel, d_kernel], [], first, "update", plan=Plan(GPU)),
     ]
     layers = [Layer(first, "Dense", 4 * unit), Layer(second, "Activation", 8 * unit)]
     return Graph(ops, [kernel, batch, on_host], []), layers
@@ -39,8 +42,10 @@ def two_layers(unit=MIB, first="encoder", second="head"):
 def report_of(graph, layers, capacity=64 * MIB, with_ops=False, notes=()):
     """On each device, the allocator takes 4 MiB more than the peak, and the reserve is 6 MiB."""
     timeline = simulate(graph)
-    peaks = {device: timeline.peak(device) for device in ("cpu", "gpu")}
+    peaks = {device: timeline.peak(device) for device in (HOST, GPU)}
     demands = {device: Demand(peak, peak, peak + 4 * MIB, 6 * MIB) for device, peak in peaks.items()}
-    step = Step(graph, "training", 1, "tensorflow", "2", 10, layers, assumptions=list(notes), warnings=list(notes))
+    step = Step(
+        graph, "training", 1, "tensorflow", "2", 10, layers, "keras", assumptions=list(notes), warnings=list(notes)
+    )
     analysis = Analysis(Settings(card=Card("small card", capacity, (7, 5))), step, Execution(timeline, demands))
     return Report(analysis, with_ops)

@@ -1,5 +1,8 @@
 """advise: what is offered, and that its code works on a real model."""
 
+import ast
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -83,6 +86,31 @@ def test_pasted_code_that_rebuilds_the_model_trains_it_alike(build, kind):
     )
     ours, theirs = weights_after_a_step(pasted(code, changed), x, y), weights_after_a_step(original, x, y)
     assert all(np.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize(("build", "batch"), [(language_model, 8), (wrapped, 256), (deep, 256)])
+def test_the_printed_code_makes_the_model_that_was_analysed(build, batch):
+    rows = [row for row in advice_for(build, batch=batch)["advice"] if row["kind"] not in ("precision", "batch")]
+    assert rows
+    for row in rows:
+        changed = floodmark.analyze(lambda code=row["code"]: pasted(code, build()), batch=batch)
+        assert changed.peak_range_bytes[0] <= row["peak_bytes"] <= changed.peak_range_bytes[1], row["kind"]
+
+
+@pytest.mark.parametrize(("mode", "device"), [("inference", "cpu"), ("training", "cpu"), ("training", "T4")])
+def test_a_layers_name_is_never_code(mode, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "a\nopen('ran', 'w')\n#'\"{0}"
+    layers = [L.Embedding(90_000, 8, name=f"{name}1"), L.GRU(8, return_sequences=True, name=f"{name}2")]
+    model = keras.Sequential([keras.Input((64,), dtype="int32"), *layers, L.Dense(3000, name=f"{name}3")])
+    model.compile("sgd", "mse")
+    config = keras.saving.serialize_keras_object(model)
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    rows = advice_for("model.json", mode=mode, device=device, batch=4)["advice"]
+    assert any("ran" in row["code"] for row in rows)
+    for row in rows:
+        assert "open" not in {node.id for node in ast.walk(ast.parse(row["code"])) if isinstance(node, ast.Name)}
+    assert not (tmp_path / "ran").exists()
 
 
 def test_where_no_single_change_fits_a_combination_does():

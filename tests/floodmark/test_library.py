@@ -15,12 +15,12 @@ from floodmark.cli import commands
 from floodmark.options import Options
 
 KEYWORDS = (
-    "mode batch dims input_shape device runtime ort_optimization optimizer loss precision place host_memory dataset "
-    "by custom_objects trust"
+    "mode batch dims input_shape device runtime ort_optimization order optimizer loss precision place host_memory "
+    "dataset by custom_objects trust"
 )
 FLAGS = (
     "--mode --batch --dim --input-shape --device --runtime --ort-optimization --optimizer --loss --precision --place "
-    "--host-memory --dataset --by --custom-objects --trust --json"
+    "--order --host-memory --dataset --by --custom-objects --trust --json"
 )
 
 

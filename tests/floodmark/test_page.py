@@ -11,7 +11,8 @@ import floodmark
 from benchmarks.browser import find_chromium, launch
 from benchmarks.page_speed import chain_report
 from floodmark import Report
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.devices import GPU
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
 from floodmark.analyzer.step import Layer
 from floodmark.analyzer.units import GIB, MIB, format_bytes
 from tests.floodmark.small_reports import report_of, two_layers
@@ -124,7 +125,7 @@ def test_the_keyboard_and_the_table_of_ops_choose_too(browser):
 
 def test_a_tensor_that_outlives_its_last_reader_says_so(browser):
     graph, layers = two_layers()
-    graph.ops[4].holds = (graph.ops[1].outputs[0],)
+    graph.ops[4].plan.holds = (graph.ops[1].outputs[0],)
     browser.open(report_of(graph, layers).to_html())
     reasons = []
     for across in (0.5, 0.7):
@@ -136,12 +137,12 @@ def test_a_tensor_that_outlives_its_last_reader_says_so(browser):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_tensors_at_the_peak_are_the_reports_on_any_graph(browser, seed):
     random, ops = Random(seed), []
-    tensors = [Tensor("x", (8,), "float32", "inputs", "steps", "gpu")]
+    tensors = [Tensor("x", (8,), "float32", "inputs", "steps", GPU)]
     for index in range(30):
         inputs = random.choices(tensors, k=2)
         tensors.append(Tensor(f"t{index}", (random.choice([300, 70_000]),), "float32", count=random.choice([1, 3])))
         phase = "forward" if index < 15 else "backward"
-        ops.append(Op(f"op{index}", "Add", inputs, tensors[-1:], random.choice(["steps", "b"]), phase, device="gpu"))
+        ops.append(Op(f"op{index}", "Add", inputs, tensors[-1:], random.choice(["steps", "b"]), phase, plan=Plan(GPU)))
     report = report_of(Graph(ops, tensors[:1], tensors[-1:]), [Layer("steps", "TimeDistributed"), Layer("b", "Dense")])
     browser.open(report.to_html())
     expected = []
@@ -206,7 +207,7 @@ def test_a_long_table_keeps_few_rows_and_scrolls_to_its_last(browser):
 
 
 def test_a_spike_of_one_op_among_thousands_is_drawn_and_can_be_clicked(browser):
-    ops = [Op(f"op{i}", "NoOp", [], [], "a", device="gpu", scratch=50 * MIB if i == 2503 else MIB) for i in range(5000)]
+    ops = [Op(f"op{i}", "NoOp", [], [], "a", plan=Plan(GPU, 50 * MIB if i == 2503 else MIB)) for i in range(5000)]
     browser.open(report_of(Graph(ops, [], []), [Layer("a", "Dense")]).to_html())
     halfway_up = "[...node.getContext('2d').getImageData(0, node.height / 2, node.width, 1).data]"
     alphas = each(browser, "#gpu .area canvas", halfway_up)[0][3::4]

@@ -110,9 +110,9 @@ def test_what_is_no_report_is_refused(data):
     [
         (["schema"], 2, "Upgrade floodmark"),
         (["added"], {1, 2}, "not JSON"),
-        (["layers", 1, "name"], REMOVED, r"report\['layers'\]\[1\] lacks 'name'"),
-        (["peak_bytes"], 41943040.0, "is 41943040.0, not integer"),
-        (["devices", "tpu"], {}, "'tpu', not cpu or gpu"),
+        (["layers", 1, "name"], REMOVED, r"report\['layers'\]\[1\], 'name' is a required"),
+        (["peak_bytes"], 41943040.0, "41943040.0 is not of type 'integer'"),
+        (["devices", "tpu"], {}, "'tpu' is not one of"),
         (["devices", "gpu", "timeline", 2, "bytes"], 1, "timeline, breakdown and peak_bytes disagree"),
         (["devices", "gpu", "reserve_bytes"], 1, "not the sum"),
         (["devices", "gpu", "capacity_bytes"], None, "does not follow from its capacity"),

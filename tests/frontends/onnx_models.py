@@ -5,7 +5,9 @@ import onnx
 import onnxruntime as ort
 
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.source import OnnxSource
 
 LEVELS = {
@@ -27,12 +29,12 @@ def model(text: str, opset: int = 18, **weights: tuple[int, ...] | np.ndarray) -
 
 
 def analyse(source, **settings) -> Analysis:
-    return run(OnnxSource(source), Settings(**settings))
+    return run(OnnxSource(source, onnx_passes), Settings(**settings))
 
 
 def activation_peak(analysis: Analysis) -> int:
     timeline = analysis.execution.timeline
-    parts = timeline.breakdown(timeline.peak_step("cpu"), "cpu")
+    parts = timeline.breakdown(timeline.peak_step(HOST), HOST)
     return parts["activations"] + parts["scratch"]
 
 

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 
 import floodmark
 from floodmark import FloodmarkError
+from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.frontends.detect import open_source
 from tests.frontends.any_keras import DATA
 
@@ -69,7 +70,7 @@ def test_what_is_not_a_model_is_named_whatever_the_extension(tmp_path, content, 
     path = tmp_path / "model.keras"
     path.write_bytes(content)
     with pytest.raises(FloodmarkError, match=words):
-        open_source(path)
+        open_source(path, onnx_passes)
 
 
 @pytest.mark.parametrize(
@@ -77,14 +78,16 @@ def test_what_is_not_a_model_is_named_whatever_the_extension(tmp_path, content, 
 )
 def test_a_bad_path_or_object_is_refused(given):
     with pytest.raises(FloodmarkError):
-        open_source(given)
+        open_source(given, onnx_passes)
 
 
 def test_onnx_is_told_by_its_content(tmp_path):
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy")
     model = helper.make_model(helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", [x], [y]))
     (tmp_path / "model.h5").write_bytes(model.SerializeToString())
-    assert open_source(tmp_path / "model.h5").framework == open_source(model).framework == "onnx"
+    assert (
+        open_source(tmp_path / "model.h5", onnx_passes).framework == open_source(model, onnx_passes).framework == "onnx"
+    )
 
 
 def test_standard_input_is_read(monkeypatch):

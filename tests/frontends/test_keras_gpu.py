@@ -15,7 +15,7 @@ from keras.src.trainers.trainer import model_supports_jit
 import floodmark
 from benchmarks.meters.list_gpu_kernels import registrations
 from floodmark.analyzer.cards import find_card
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
 from floodmark.frontends.keras import gpu
 from floodmark.frontends.keras.tags import Tags

@@ -11,11 +11,11 @@ from keras import layers as L
 
 import floodmark
 from benchmarks.keras_runs import MODELS, error_to_nearest, measure
+from floodmark.analyzer.dataflow.read import read_step
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.runtimes.tensorflow.kernels import mark_sharing
 from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Settings
 from floodmark.analyzer.unroll import unroll
-from floodmark.frontends.detect import open_source
 
 REFERENCE = MODELS / "reference.py"
 
@@ -102,10 +102,10 @@ class Decay(L.Layer):
     ],
 )
 def test_recurrent_layers_fold_to_what_unrolling_gives(shape, layers):
-    graph = open_source(lambda: chain((23, *shape), *layers())).step(Settings(batch=4)).graph.copy()
+    graph = read_step(floodmark.load(lambda: chain((23, *shape), *layers()), batch=4).to_networkx()).graph
     mark_sharing(graph)
     assert {op.trips for op in graph.ops if op.body} == {23}
-    assert simulate(graph).peak("cpu") == simulate(unroll(graph)).peak("cpu")
+    assert simulate(graph).peak(HOST) == simulate(unroll(graph)).peak(HOST)
 
 
 def test_each_timestep_of_an_lstm_is_counted():
@@ -280,5 +280,7 @@ def test_the_gradient_of_a_loop_in_a_loop():
     def scans(x):
         return tf.map_fn(lambda row: tf.scan(lambda total, y: total * y, row), x)
 
-    graph = open_source(lambda: chain((12, 4), L.Dense(4), L.Lambda(scans, (12, 4)))).step(Settings(batch=7)).graph
+    graph = read_step(
+        floodmark.load(lambda: chain((12, 4), L.Dense(4), L.Lambda(scans, (12, 4))), batch=7).to_networkx()
+    ).graph
     assert [op.trips for op in graph.walk() if op.body] == [7, 11, 7, 11]

@@ -10,7 +10,8 @@ import pytest
 
 from floodmark import FloodmarkError
 from floodmark.analysis import run
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx import parse
 from floodmark.frontends.onnx.limits import MAX_NESTING
 from floodmark.frontends.onnx.source import OnnxSource
@@ -79,7 +80,7 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path, location):
 def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "m.onnx").write_bytes(content)
     with pytest.raises(FloodmarkError, match=message):
-        OnnxSource(tmp_path / "m.onnx")
+        OnnxSource(tmp_path / "m.onnx", onnx_passes)
 
 
 @pytest.mark.parametrize(
@@ -95,14 +96,14 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 )
 def test_a_bad_graph_is_named(nodes, message):
     with pytest.raises(FloodmarkError, match=message):
-        OnnxSource(model(f"(float[1] x) => (float[] y) {{ {nodes} }}"))
+        OnnxSource(model(f"(float[1] x) => (float[] y) {{ {nodes} }}"), onnx_passes)
 
 
 def test_a_negative_size_is_an_error():
     proto = convolutions()
     proto.graph.initializer[-1].dims[0] = -10
     with pytest.raises(FloodmarkError, match="impossible shape"):
-        OnnxSource(proto)
+        OnnxSource(proto, onnx_passes)
     with pytest.raises(FloodmarkError, match="Conv"):
         analyse(model("(float[1, 1, 2, 2] x) => (float[] y) { y = Conv(x, w) }", w=(1, 1, 7, 7)))
 
@@ -127,12 +128,12 @@ def calls(depth: int, each: int) -> onnx.ModelProto:
 def test_limits_on_nodes_and_nesting(monkeypatch):
     assert len(analyse(calls(2, 3)).step.graph.ops) == 3**3
     with pytest.raises(FloodmarkError, match="more nodes than the limit"):
-        OnnxSource(calls(12, 10))
+        OnnxSource(calls(12, 10), onnx_passes)
     with pytest.raises(FloodmarkError, match="deeper than the limit"):
-        OnnxSource(calls(MAX_NESTING + 1, 1))
+        OnnxSource(calls(MAX_NESTING + 1, 1), onnx_passes)
     monkeypatch.setattr(parse, "MAX_NODES", 10)
     with pytest.raises(FloodmarkError, match="more nodes than the limit"):
-        OnnxSource(block())
+        OnnxSource(block(), onnx_passes)
 
 
 def test_a_huge_constant_is_sized_but_never_made():
@@ -150,7 +151,7 @@ def test_a_long_chain_needs_no_recursion():
 
 def test_threads_agree_and_the_callers_model_is_untouched():
     proto = block()
-    before, source = proto.SerializeToString(), OnnxSource(proto)
+    before, source = proto.SerializeToString(), OnnxSource(proto, onnx_passes)
     questions = [
         Settings(batch=batch, dims={"steps": 9}, ort_optimization=level)
         for batch in range(1, 7)
@@ -158,7 +159,7 @@ def test_threads_agree_and_the_callers_model_is_untouched():
     ]
     with ThreadPoolExecutor(6) as pool:
         peaks = list(pool.map(lambda settings: run(source, settings).peak, questions))
-    assert peaks == [run(OnnxSource(proto), settings).peak for settings in questions]
+    assert peaks == [run(OnnxSource(proto, onnx_passes), settings).peak for settings in questions]
     assert proto.SerializeToString() == before
 
 

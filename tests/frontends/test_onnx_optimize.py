@@ -8,7 +8,8 @@ import onnxruntime as ort
 import pytest
 from onnxruntime.capi import _pybind_state
 
-from floodmark.frontends.onnx.optimize.half import HALF_KERNELS
+from floodmark.analyzer.runtimes.onnxruntime.optimizer.half import HALF_KERNELS
+from floodmark.analyzer.runtimes.onnxruntime.session import SessionEdit
 from tests.frontends.onnx_models import analyse, block, convolutions, model, session_options
 
 ROWS = "(float[batch, steps, 32] x) => (float[] y)"
@@ -61,7 +62,7 @@ def test_the_ops_are_those_that_the_runtime_keeps(tmp_path, name, level):
     ort.InferenceSession(CASES[name].SerializeToString(), options)
     real = Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
     dims = {} if name == "convolutions" else {"steps": 6}
-    ops = analyse(CASES[name], dims=dims, edits=(f"optimization={level}",)).step.graph.ops
+    ops = analyse(CASES[name], dims=dims, edits=(SessionEdit(level=level),)).step.graph.ops
     assert Counter(op.type.rpartition(".")[2] for op in ops) == real
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from onnx import TensorProto, helper
 
 from floodmark import FloodmarkError
+from floodmark.analyzer.devices import GPU, HOST
 from floodmark.frontends.oom_log import parse_log, read_log
 from tests.frontends.mutations import mutations
 
@@ -22,43 +23,43 @@ STAGING = f"Failed copying input tensor {ON}GPU:0 in order to run _EagerConst: D
 # The log, then its kind, bytes and device.
 LOGS = [
     (f"ResourceExhaustedError (see above for traceback): {OOM}[7,11]", "tensor", 7 * 11 * 4, None),
-    (f"{OOM}[7,11] and type half {ON}GPU:1 by allocator GPU_1_bfc", "tensor", 7 * 11 * 2, "gpu"),
-    (f"{OOM}[7,11] and type double {ON}CPU:0 by allocator mklcpu [Op:Mul]", "tensor", 7 * 11 * 8, "cpu"),
-    (f"{OOM}[7,11] and type int64 {ON}GPU:0 by allocator gpu_host_bfc", "tensor", 7 * 11 * 8, "cpu"),
-    (f"{OOM}[] and type float {ON}GPU:0 by allocator GPU_0_bfc", "tensor", 4, "gpu"),
+    (f"{OOM}[7,11] and type half {ON}GPU:1 by allocator GPU_1_bfc", "tensor", 7 * 11 * 2, GPU),
+    (f"{OOM}[7,11] and type double {ON}CPU:0 by allocator mklcpu [Op:Mul]", "tensor", 7 * 11 * 8, HOST),
+    (f"{OOM}[7,11] and type int64 {ON}GPU:0 by allocator gpu_host_bfc", "tensor", 7 * 11 * 8, HOST),
+    (f"{OOM}[] and type float {ON}GPU:0 by allocator GPU_0_bfc", "tensor", 4, GPU),
     ("OOM when allocating tensor of shape [7,11] and type float", "tensor", 7 * 11 * 4, None),
-    (f"Ran out of memory trying to allocate 2.00MiB.  See logs.\n{OOM}[1024,1024]", "tensor", 2**20 * 2, "gpu"),
+    (f"Ran out of memory trying to allocate 2.00MiB.  See logs.\n{OOM}[1024,1024]", "tensor", 2**20 * 2, GPU),
     (f"{OPTIONAL}\n{WARNING}\n(0) {OOM}[3,5]\n(1) {OOM}[9,9]", "tensor", 3 * 5 * 4, None),
     (f"{OOM}[{2**40},{2**40}]", "tensor", 2**82, None),
     (
         f"{OPTIONAL}\n{BFC} 1.50GiB (rounded to 1610612992)requested by op a/Mul\nfailed to allocate memory",
         "allocator",
         1610612992,
-        "gpu",
+        GPU,
     ),
-    (f"{BFC} 1.50GiB.  Current allocation summary follows.", "allocator", 3 * 2**29, "gpu"),
-    (f"{BFC} 2.00GiB (rounded to 2147483648)requested by op _EagerConst\n{STAGING}", "copy", 2**31, "gpu"),
-    (STAGING, "copy", None, "gpu"),
+    (f"{BFC} 1.50GiB.  Current allocation summary follows.", "allocator", 3 * 2**29, GPU),
+    (f"{BFC} 2.00GiB (rounded to 2147483648)requested by op _EagerConst\n{STAGING}", "copy", 2**31, GPU),
+    (STAGING, "copy", None, GPU),
     ("ResourceExhaustedError: failed to allocate memory [Op:AddV2]", "tensor", None, None),
     (
         f"{BFC} 1.15GiB (rounded to 1234568192)\nOut of memory while trying to allocate 1234567999 bytes.",
         "xla",
         1234567999,
-        "gpu",
+        GPU,
     ),
     ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2.50GiB.", "xla", 5 * 2**29, None),
     ("Failed to allocate request for 1.00GiB (1073741900B) on device ordinal 0", "xla", 1073741900, None),
-    ("MemoryError: Unable to allocate array with shape (7, 11) and data type bool", "array", 77, "cpu"),
-    ("Unable to allocate 654. MiB for an array with shape (26187,) and data type <U20", "array", 26187 * 80, "cpu"),
+    ("MemoryError: Unable to allocate array with shape (7, 11) and data type bool", "array", 77, HOST),
+    ("Unable to allocate 654. MiB for an array with shape (26187,) and data type <U20", "array", 26187 * 80, HOST),
     (f"{ARENA} Failed to allocate memory for requested buffer of size 4096", "onnxruntime", 4096, None),
     (f"{ARENA} Available memory of 0 is smaller than requested bytes of 4096", "onnxruntime", 4096, None),
-    (f"{ARENA} bad allocation", "onnxruntime", None, "cpu"),
-    (f"{ARENA} CUDA failure 2: out of memory ; GPU=0", "onnxruntime", None, "gpu"),
-    ("failed to allocate 3.00G (3221225472 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY", "library", 3 * 2**30, "gpu"),
-    ("Could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED", "library", None, "gpu"),
-    (f"{WARNING}\nKilled", "process", None, "cpu"),
-    (WARNING, "warning", None, "cpu"),
-    (OPTIONAL, "warning", None, "gpu"),
+    (f"{ARENA} bad allocation", "onnxruntime", None, HOST),
+    (f"{ARENA} CUDA failure 2: out of memory ; GPU=0", "onnxruntime", None, GPU),
+    ("failed to allocate 3.00G (3221225472 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY", "library", 3 * 2**30, GPU),
+    ("Could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED", "library", None, GPU),
+    (f"{WARNING}\nKilled", "process", None, HOST),
+    (WARNING, "warning", None, HOST),
+    (OPTIONAL, "warning", None, GPU),
 ]
 
 
@@ -92,7 +93,7 @@ def test_real_errors_of_numpy_tensorflow_and_onnx_runtime_are_read():
     assert [facts(failure)[:2] for failure in failures] == [
         (kind, 2**52) for kind in ("array", "tensor", "onnxruntime")
     ]
-    assert (failures[1].device, failures[2].node) == ("cpu", "fill")
+    assert (failures[1].device, failures[2].node) == (HOST, "fill")
 
 
 def test_a_real_error_of_xla_is_read():
@@ -102,7 +103,7 @@ def test_a_real_error_of_xla_is_read():
 
     with pytest.raises(tf.errors.ResourceExhaustedError) as error, tf.device("CPU"):
         fill(tf.constant(1.0))
-    assert facts(read_log(error.value)) == ("xla", 2**52, "cpu")
+    assert facts(read_log(error.value)) == ("xla", 2**52, HOST)
 
 
 def test_the_pool_the_card_and_the_node_are_read():

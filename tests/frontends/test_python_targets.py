@@ -9,7 +9,9 @@ import pytest
 
 import floodmark
 from floodmark import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.dataflow.read import read_step
+from floodmark.analyzer.runtimes import onnx_passes
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.detect import open_source
 
 START = """
@@ -32,7 +34,7 @@ def script(tmp_path):
 
 
 def step(target, **settings):
-    return open_source(target).step(Settings(**settings))
+    return read_step(open_source(target, onnx_passes).graph(Settings(**settings)))
 
 
 def fed(traced):
@@ -89,8 +91,8 @@ def test_a_script_stops_at_its_first_fit_and_runs_once(script, tmp_path):
                 pass
             log.write("trained ")
     """
-    source = open_source(script(code))
-    first, second = source.step(Settings()), source.step(Settings(batch=7))
+    source = open_source(script(code), onnx_passes)
+    first, second = read_step(source.graph(Settings())), read_step(source.graph(Settings(batch=7)))
     assert fed(first) == [((20, 5), "float32"), ((20, 3), "float32")]
     assert (first.batch, second.batch) == (20, 7)
     assert [array.nbytes for array in first.dataset] == [100 * 5 * 8, 100 * 3 * 4]
@@ -154,10 +156,12 @@ def test_a_stream_gives_its_batch(script, call):
 
 
 def test_a_files_global_policy_applies_to_every_trace_and_not_to_the_caller(script):
-    source = open_source(script("keras.config.set_dtype_policy('float64')") + ":build")
+    source = open_source(script("keras.config.set_dtype_policy('float64')") + ":build", onnx_passes)
     for batch in (1, 2):
         weights = [
-            x for x in source.step(Settings(batch=batch, mode="inference")).graph.inputs if x.category == "weights"
+            x
+            for x in read_step(source.graph(Settings(batch=batch, mode="inference"))).graph.inputs
+            if x.category == "weights"
         ]
         assert {x.dtype for x in weights} == {"float64"}
     assert keras.config.dtype_policy().name == "float32"
@@ -196,3 +200,10 @@ def test_a_function_that_returns_the_callers_model_leaves_it_alone():
     floodmark.analyze(lambda: model)
     assert not model.optimizer.built
     assert np.isfinite(model.train_on_batch(np.ones((1, 5)), np.ones((1, 1))))
+
+
+def test_a_script_is_decoded_as_its_coding_line_says(tmp_path):
+    code = "# coding: shift_jis\nimport keras\nmodel = keras.Sequential("
+    code += "[keras.Input((len('表示能'),)), keras.layers.Dense(1)])"
+    (tmp_path / "train.py").write_bytes(code.encode("shift_jis"))
+    assert step(f"{tmp_path / 'train.py'}:model").parameters == 3 + 1

@@ -10,7 +10,7 @@ from keras import layers
 
 import floodmark
 from floodmark import FloodmarkError
-from floodmark.analyzer.step import Settings
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.environment import isolated
 from floodmark.frontends.keras.weightless import weightless
 from floodmark.frontends.saved import config, files

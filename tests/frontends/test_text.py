@@ -4,6 +4,7 @@ import pytest
 
 from floodmark import FloodmarkError
 from floodmark.frontends import text
+from floodmark.frontends.summary.powershell import with_table_restored
 
 TABLE = "┏━━━━━━━━┓\n│ größe_層 (Dense) │ (None, 4) │ 20 │\n"
 
@@ -30,7 +31,7 @@ def test_a_windows_code_page_is_read():
 
 
 def test_a_table_that_powershell_decoded_by_its_code_page_is_repaired():
-    assert read(TABLE.encode().decode("cp437").encode("utf-16")) == TABLE
+    assert with_table_restored(text.decode(TABLE.encode().decode("cp437").encode("utf-16"))) == TABLE
 
 
 def test_binary_is_not_text():

@@ -1,95 +1,93 @@
 """ONNX Runtime: its order, its reuse of buffers, its kernels' scratch and its arena.
 
-The frontend has applied its graph optimisations, which need ONNX's shape inference.
+Its optimiser has run by the time that there is a graph: see `passes`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from copy import copy
 
-from floodmark.analyzer.allocator import replay
-from floodmark.analyzer.cards import context_bytes
-from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Device, Graph, Op
-from floodmark.analyzer.host import process_bytes
-from floodmark.analyzer.placement import layer_devices, transfer_bytes
+from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.graph import Graph, Op
+from floodmark.analyzer.placement import transfer_bytes
+from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.runtimes.onnxruntime import cuda
 from floodmark.analyzer.runtimes.onnxruntime.arena import arena_reserve, loading_copies
-from floodmark.analyzer.runtimes.onnxruntime.cuda import gpu_scratch, split
+from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
 from floodmark.analyzer.runtimes.onnxruntime.order import runtime_order
-from floodmark.analyzer.runtimes.onnxruntime.planner import plan_buffers
+from floodmark.analyzer.runtimes.onnxruntime.planner import plan_buffers, plan_for_any_order
 from floodmark.analyzer.runtimes.onnxruntime.scratch import cpu_scratch
-from floodmark.analyzer.runtimes.onnxruntime.session import Session, session_for
-from floodmark.analyzer.runtimes.onnxruntime.training import eager_scratch
-from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.step import Demand, Execution, Settings, Step
+from floodmark.analyzer.runtimes.onnxruntime.session import session_for
+from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import format_bytes
-
-_UNCERTAINTY: dict[Device, float] = {"cpu": 0.1, "gpu": 0.2}
-
-
-def execute(step: Step, settings: Settings) -> Execution:
-    session, training = session_for(settings), step.mode == "training"
-    graph = step.graph.copy()
-    for part in () if training else _graphs(graph):
-        part.ops = runtime_order(part, session.file_order)
-    if settings.card:
-        graph = split(graph, layer_devices((layer.name for layer in step.layers), settings.place), not training)
-    for part in _graphs(graph):
-        for op in part.ops:
-            op.scratch = _scratch(op, training)
-        if not training:
-            plan_buffers(part, session.reuse)
-    execution = Execution(simulate(graph), {}, transfer_bytes(graph) if settings.card else 0)
-    reserves: dict[Device, int] = {"cpu": process_bytes("onnxruntime", gpu=settings.card is not None)}
-    if settings.card:
-        reserves["gpu"] = context_bytes(settings.card)
-        execution.assumptions.append(
-            "The CUDA provider's kernels are modelled from its design, not from runs on a card. cuDNN's optional "
-            "workspace is not counted."
-        )
-    for device, reserve in reserves.items():
-        peak = execution.timeline.peak(device)
-        if training:
-            needed = replay(execution.timeline, device).size if device == "gpu" else peak
-        else:
-            needed = _needed(execution, graph, session, device)
-        execution.demands[device] = Demand(peak, peak, max(needed, peak), reserve, _UNCERTAINTY[device])
-    return execution
+from floodmark.analyzer.verify import apply_rule
 
 
-def _graphs(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    yield from (op.body for op in graph.walk() if op.body)
+class OnnxRuntime:
+    def __init__(self, step: Step, settings: Settings) -> None:
+        self._session, self._card = session_for(settings), settings.card
+        graph = copy(step.graph)
+        for part in graph.nested():
+            part.ops = runtime_order(part, self._session.file_order)
+        plan_control_flow(graph)
+        self._graph = graph = cuda.split(graph, fetch_outputs=True) if settings.card else graph
+        apply_rule(_add_scratch, graph.walk())
+        for body in graph.nested()[1:]:
+            plan_buffers(body, self._session.reuse)
+        self._unplanned: Graph | None = None if settings.order == "runtime" else graph.copy()
 
+    def planned(self) -> Graph:
+        graph = (self._unplanned or self._graph).copy()
+        plan_for_any_order(graph)
+        return graph
 
-def _scratch(op: Op, training: bool) -> int:
-    try:
-        return eager_scratch(op) if training else gpu_scratch(op) if op.device == "gpu" else sum(cpu_scratch(op))
-    except (LookupError, ValueError, TypeError, ArithmeticError):
-        raise FloodmarkError(
-            f"The node {op.name!r} ({op.type}) has inputs or attributes that it cannot take."
-        ) from None
+    def spare_bytes(self) -> int:
+        return 0
 
-
-def _needed(execution: Execution, graph: Graph, session: Session, device: Device) -> int:
-    """The weights and inputs, and the more of what running and what loading adds. Notes why."""
-    timeline = execution.timeline
-    resident = sum(tensor.nbytes for tensor in graph.inputs if (tensor.device or "cpu") == device)
-    running = live = timeline.peak(device) - resident
-    computes = session.on_gpu == (device == "gpu")
-    if session.arena or device == "gpu":
-        reserve = arena_reserve(timeline, device, session.pattern)
-        running = reserve.later
-        if computes:
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        graph = in_order(self._unplanned.copy() if self._unplanned else self._graph, order)
+        if order is not None and self._card:
+            cuda.feed_first(graph)
+        plan_buffers(graph, self._session.reuse)
+        execution = Execution(simulate(graph), {}, transfer_bytes(graph) if self._card else 0)
+        if self._card:
             execution.assumptions.append(
-                f"To serve {format_bytes(live)} of activations, ONNX Runtime's arena reserves "
-                f"{format_bytes(reserve.first_run)} in the first run and {format_bytes(running)} from the second on."
+                "The CUDA provider's kernels are modelled from its design, not from runs on a card. cuDNN's optional "
+                "workspace is not counted."
             )
-    if device == "gpu":
-        return resident + running
-    loading = sum(tensor.nbytes for tensor in graph.inputs if tensor.device == "gpu") or loading_copies(graph)
-    if loading > running and computes:
-        execution.assumptions.append(
-            f"Loading needs more than running: {format_bytes(loading)} of weights exist twice while they are repacked."
-        )
-    return resident + max(running, loading)
+        for device, (reserve, uncertainty) in cuda.overheads(self._card).items():
+            peak, needed = execution.timeline.peak(device), self._needed(execution, graph, device)
+            execution.demands[device] = Demand(peak, peak, max(needed, peak), reserve, uncertainty)
+        return execution
+
+    def _needed(self, execution: Execution, graph: Graph, device: Device) -> int:
+        """The weights and inputs, plus what running or loading adds, whichever is more. Notes why."""
+        timeline, session = execution.timeline, self._session
+        resident = sum([tensor.nbytes for tensor in graph.inputs if (tensor.device or HOST) == device])
+        running = live = timeline.peak(device) - resident
+        computes = session.on_gpu == device.is_gpu
+        if session.arena or device.is_gpu:
+            reserve = arena_reserve(timeline, device, session.pattern)
+            running = reserve.later
+            if computes:
+                execution.assumptions.append(
+                    f"To serve {format_bytes(live)} of activations, ONNX Runtime's arena reserves "
+                    f"{format_bytes(reserve.first_run)} in the first run and {format_bytes(running)} from the second "
+                    "on."
+                )
+        if device.is_gpu:
+            return resident + running
+        loading = sum([x.nbytes for x in graph.inputs if x.device and x.device.is_gpu]) or loading_copies(graph)
+        if loading > running and computes:
+            execution.assumptions.append(
+                f"Loading needs more than running: {format_bytes(loading)} of weights exist twice while they are "
+                "repacked."
+            )
+        return resident + max(running, loading)
+
+
+def _add_scratch(op: Op) -> None:
+    op.plan.scratch += cuda.gpu_scratch(op) if op.plan.device.is_gpu else sum(cpu_scratch(op))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.graph import Device, Graph
-from floodmark.analyzer.runtimes.onnxruntime.operators import MS, NCHWC
+from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.onnx_ir.operators import MS, NCHWC
 from floodmark.analyzer.runtimes.onnxruntime.scratch import cpu_scratch
 from floodmark.analyzer.timeline import Lifetime, Timeline
 from floodmark.analyzer.units import GIB, MIB
@@ -85,7 +86,10 @@ def _precedes_output(life: Lifetime) -> bool:
 
 
 def _blocks(life: Lifetime) -> list[Lifetime]:
-    if life.category != "scratch" or life.device != "cpu" or not life.op or len(sizes := cpu_scratch(life.op)) < 2:
+    if life.tensor.role != "scratch" or life.device != HOST or not life.op:
+        return [life]
+    sizes = cpu_scratch(life.op)
+    if len(sizes) < 2 or sum(sizes) != life.size:
         return [life]
     return [replace(life, buffer=-(life.buffer << 20 | part), size=size) for part, size in enumerate(sizes)]
 
@@ -95,7 +99,7 @@ def loading_copies(graph: Graph) -> int:
     copied = {
         tensor.name: tensor.nbytes
         for op in graph.walk()
-        if op.type == f"{NCHWC}Conv" or (op.type in _PACKING and not op.attrs["weights_mapped"])
+        if op.type == f"{NCHWC}Conv" or (op.type in _PACKING and not op.attrs.get("weights_mapped"))
         for tensor in op.inputs
         if tensor.category == "weights"
     }

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from math import prod
 
-from floodmark.analyzer.graph import Device, Graph, Op, Tensor
-from floodmark.analyzer.placement import COPY_TO, GpuKernel, place
-from floodmark.analyzer.runtimes.onnxruntime.operators import MS, SIZE_INPUTS, words
+from floodmark.analyzer.cards import context_bytes
+from floodmark.analyzer.devices import GPU, HOST, Card, Device
+from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.host import CUDA_LIBRARIES, ONNXRUNTIME_PROCESS
+from floodmark.analyzer.onnx_ir.operators import MS, SIZE_INPUTS, words
+from floodmark.analyzer.placement import COPY_TO_GPU, Kernel, copy_op, place
 
 _NO_KERNEL = frozenset(
     words(
@@ -19,29 +21,44 @@ _NO_KERNEL = frozenset(
 _CPU_FAMILIES = ("ai.onnx.ml.", "QLinear", f"{MS}QLinear", f"{MS}QGemm", f"{MS}DynamicQuantize", f"{MS}MatMulInteger")
 _READ_ON_THE_GPU = ("NonZero", "Compress")
 _SMALL = 10  # elements of a constant that may count as being on the host
+_CPU_UNCERTAINTY, _GPU_UNCERTAINTY = 0.1, 0.2
 
 
-def split(graph: Graph, moved: Mapping[str, Device], fetch_outputs: bool) -> Graph:
+def split(graph: Graph, fetch_outputs: bool) -> Graph:
     """A placed copy. The inputs go to the card before the first op, and the outputs come back after the last."""
     on_host = _shape_arithmetic(graph)
 
-    def kernel_of(op: Op) -> GpuKernel | None:
+    def kernel_of(op: Op) -> Kernel | None:
         if not _has_kernel(op) or op.attrs.get("index") in on_host:
             return None
         measures = op.type in ("Shape", "Size", "SequenceLength")
-        return GpuKernel(_host_inputs(op), frozenset({0} if measures else ()))
+        return Kernel(_host_inputs(op), frozenset({0} if measures else ()))
 
     results = len(graph.outputs) if fetch_outputs else 0
-    graph = place(graph, moved, kernel_of)
-    feeds = {tensor for tensor in graph.inputs if tensor.category == "inputs"}
-    graph.ops.sort(key=lambda op: not (op.type == COPY_TO["gpu"] and op.inputs[0] in feeds))
+    graph = place(graph, GPU, kernel_of)
+    feed_first(graph)
     made_by = graph.producers()
     for tensor in graph.outputs[:results]:
-        if tensor.device == "gpu" and tensor in made_by:
-            copy = Tensor(f"{tensor.name}@cpu", tensor.shape, tensor.dtype, device="cpu")
-            graph.ops.append(Op(copy.name, COPY_TO["cpu"], [tensor], [copy], made_by[tensor].layer))
+        if tensor.device == GPU and tensor in made_by:
+            copy = Tensor(f"{tensor.name}@{HOST.name}", tensor.shape, tensor.dtype, device=HOST)
+            graph.ops.append(copy_op(tensor, copy, made_by[tensor].layer))
             graph.outputs.append(copy)
     return graph
+
+
+def feed_first(graph: Graph) -> None:
+    feeds = {tensor for tensor in graph.inputs if tensor.category == "inputs"}
+    graph.ops.sort(key=lambda op: not (op.type == COPY_TO_GPU and op.inputs[0] in feeds))
+
+
+def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:
+    """For each device, the bytes that no tensor can use, and the share by which a real run may differ."""
+    if card is None:
+        return {HOST: (ONNXRUNTIME_PROCESS, _CPU_UNCERTAINTY)}
+    return {
+        HOST: (ONNXRUNTIME_PROCESS + CUDA_LIBRARIES, _CPU_UNCERTAINTY),
+        GPU: (context_bytes(card), _GPU_UNCERTAINTY),
+    }
 
 
 def _has_kernel(op: Op) -> bool:

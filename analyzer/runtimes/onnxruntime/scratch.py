@@ -6,7 +6,7 @@ from collections.abc import Callable
 from math import prod
 
 from floodmark.analyzer.graph import Op, Tensor
-from floodmark.analyzer.runtimes.onnxruntime.operators import MS, is_given
+from floodmark.analyzer.onnx_ir.operators import MS, is_given
 from floodmark.analyzer.units import KIB
 
 _FLOAT, _POINTER = 4, 8
@@ -68,7 +68,9 @@ def _simple_recurrent(op: Op) -> int:
 def _softmax(op: Op) -> int:
     """Along another axis than the last, it transposes there and back."""
     rank = len(op.inputs[0].shape)
-    return 0 if op.attrs.get("axis", -1) in (-1, rank - 1) or op.attrs["opset"] < 13 else 2 * op.outputs[0].nbytes
+    return (
+        0 if op.attrs.get("axis", -1) in (-1, rank - 1) or op.attrs.get("opset", 13) < 13 else 2 * op.outputs[0].nbytes
+    )
 
 
 def _attention(op: Op) -> Blocks:

@@ -1,9 +1,57 @@
-"""TensorFlow's plain executor."""
+"""TensorFlow's plain executor, on a CPU or with a GPU."""
 
-from floodmark.analyzer.runtimes.tensorflow.cpu import execute_on_cpu
-from floodmark.analyzer.runtimes.tensorflow.gpu import execute_on_gpu
-from floodmark.analyzer.step import Execution, Settings, Step
+from collections.abc import Sequence
+from functools import cached_property
+
+from floodmark.analyzer.allocator import replay
+from floodmark.analyzer.cards import reserve_bytes
+from floodmark.analyzer.devices import GPU, HOST, Device
+from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.host import CUDA_LIBRARIES, TENSORFLOW_PROCESS
+from floodmark.analyzer.placement import transfer_bytes
+from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
+from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
+from floodmark.analyzer.scheduler import in_order
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+
+_CPU_UNCERTAINTY = 0.1  # see docs/accuracy.md
+# About how far the pool strays from the real one on the CPU (benchmarks/allocator.py). No card has run such a step.
+_GPU_UNCERTAINTY = 0.15
 
 
-def execute(step: Step, settings: Settings) -> Execution:
-    return execute_on_gpu(step, settings.card, settings.place) if settings.card else execute_on_cpu(step)
+class TensorFlow:
+    def __init__(self, step: Step, settings: Settings) -> None:
+        self._card = settings.card
+        self._graph = plan(step.graph, settings.card)
+        self._executor = Executor(self._graph, settings.compute_device)
+
+    @cached_property
+    def _sampled(self) -> Spread:
+        return self._executor.sample()
+
+    def planned(self) -> Graph:
+        for part, ops in self._sampled.typical.orders.items():
+            part.ops = list(ops)
+        return self._graph
+
+    def spare_bytes(self) -> int:
+        return 0
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        spread = self._sampled if order is None else self._executor.run(in_order(self.planned(), order))
+        notes = assumptions(self._graph, self._card)
+        return Execution(spread.typical, self._demands(spread), transfer_bytes(self._graph), notes)
+
+    def _demands(self, spread: Spread) -> dict[Device, Demand]:
+        if self._card is None:
+            low, high = spread.least.peak(HOST), spread.most.peak(HOST)
+            return {HOST: Demand(low, high, high, TENSORFLOW_PROCESS, _CPU_UNCERTAINTY)}
+        timelines = least, _, most = spread.least, spread.typical, spread.most
+        pool = max(replay(timeline, GPU).size for timeline in timelines)  # the holes differ with the order
+        host = sorted(timeline.peak(HOST) for timeline in timelines)
+        return {
+            HOST: Demand(host[0], host[-1], host[-1], TENSORFLOW_PROCESS + CUDA_LIBRARIES),
+            GPU: Demand(least.peak(GPU), most.peak(GPU), pool, reserve_bytes(self._card), _GPU_UNCERTAINTY),
+        }

@@ -19,10 +19,10 @@ SPARED_BY_ONEDNN = ("Conv2DBackpropFilter", "Conv2DBackpropInput", "MaxPoolGrad"
 
 
 def add_temporaries(op: Op) -> None:
-    op.scratch = scratch_bytes(op)
+    op.plan.scratch += scratch_bytes(op)
     if op.type == "MaxPoolGrad":  # it pools again, over the first result if nothing else holds that
         op.outputs.append(replace(op.inputs[1], name=f"{op.name}:pooled", category="scratch"))
-        op.forwards = {0: (0,), 1: (1,)}
+        op.plan.forwards = {0: (0,), 1: (1,)}
 
 
 def scratch_bytes(op: Op) -> int:
@@ -116,7 +116,7 @@ def _einsum(op: Op) -> int:
 def _reduction(op: Op) -> int:
     """reduction_ops_common.h transposes its input, unless kept and reduced axes form at most three runs."""
     source, axes = op.inputs[0], op.inputs[1].value
-    if op.views or axes is None:
+    if op.plan.views or axes is None:
         return 0
     reduced = {axis % len(source.shape) for axis in axes.reshape(-1).tolist()}
     runs = len(list(groupby(axis in reduced for axis, size in enumerate(source.shape) if size > 1)))

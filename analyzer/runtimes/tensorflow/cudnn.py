@@ -5,7 +5,7 @@ cuDNN is closed, so the sizes follow the answers of its cudnnGetRNNTempSpaceSize
 
 from typing import NamedTuple
 
-from floodmark.analyzer.graph import Graph, Op
+from floodmark.analyzer.graph import Op
 from floodmark.analyzer.units import MIB, byte_size
 
 RECURRENT = ("CudnnRNNV3", "CudnnRNNBackpropV3")
@@ -25,14 +25,13 @@ class _Cell(NamedTuple):
 _CELLS = {"lstm": _Cell(gates=4, reserved=5, states=11), "gru": _Cell(gates=3, reserved=6, states=5)}
 
 
-def size_reserves(graph: Graph) -> None:
+def size_reserve(op: Op) -> None:
     """TensorFlow's shape function leaves the reserve space open, since only cuDNN knows it."""
-    for op in graph.walk():
-        if op.type == "CudnnRNNV3" and op.attrs.get("is_training", True):
-            sequence, state, reserve = op.inputs[0], op.inputs[1], op.outputs[_RESERVE]
-            reserve.name = f"{op.name}:reserve_space"
-            reserve.shape = (*sequence.shape[:2], _cell(op).reserved * state.shape[2])
-            reserve.nbytes = byte_size(reserve.shape, reserve.dtype)
+    if op.type == "CudnnRNNV3" and op.attrs.get("is_training", True):
+        sequence, state, reserve = op.inputs[0], op.inputs[1], op.outputs[_RESERVE]
+        reserve.name = f"{op.name}:reserve_space"
+        reserve.shape = (*sequence.shape[:2], _cell(op).reserved * state.shape[2])
+        reserve.nbytes = byte_size(reserve.shape, reserve.dtype)
 
 
 def workspace_bytes(op: Op) -> int:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from floodmark.analyzer.graph import Device, Graph
+from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.graph import Graph
 from floodmark.analyzer.runtimes.tensorflow.cpu_scratch import SPARED_BY_ONEDNN
 from floodmark.analyzer.runtimes.tensorflow.order import ExecutorOrder
 from floodmark.analyzer.runtimes.tensorflow.overlap import add_trips_in_flight
@@ -27,35 +28,51 @@ class Spread:
     most: Timeline
 
 
-def sample(graph: Graph, device: Device) -> Spread:
-    """The typical run has one thread and TensorFlow's own kernels. The others take in more threads, and oneDNN."""
+class Executor:
+    """Runs a planned graph, to which it adds the queues of its loops. `device` is the one whose peak ranks the runs."""
 
-    typical_draws, thread_counts = (7, (2, 2, 4, 8)) if len(graph.ops) < _LARGE_GRAPH else (3, (4,))
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self._graph, self._device = graph, device
+        large = len(graph.ops) >= _LARGE_GRAPH
+        self._draws, self._thread_counts = (3, [4]) if large else (7, [2, 2, 4, 8])
+        queues, totals = add_trips_in_flight(graph), running_totals(graph)
+        self._full_queues: list[Override] = [(queue, "count", length) for queue, length in queues.items()]
+        self._late_sums: list[Override] = [(total, "after", terms) for total, terms in totals.items()]
+        spared = (op.plan for op in graph.walk() if op.plan.device == HOST and op.type in SPARED_BY_ONEDNN)
+        self._least: list[Override] = [(plan, "scratch", 0) for plan in spared]
+        self._least += [(queue, "count", 0) for queue in queues]
+        self._early_sums: list[Override] = [(total, "after", ()) for total in totals]
 
-    def peak(timeline: Timeline) -> int:
-        return timeline.peak(device)
+    def sample(self) -> Spread:
+        """The typical run has one thread and TensorFlow's own kernels. The others take in more threads, and oneDNN."""
+        order = ExecutorOrder(seed=0)
+        usual = sorted((simulate(self._graph, order.on_one_thread) for _ in range(self._draws)), key=self._peak)
+        with _overridden(self._full_queues + self._late_sums):
+            most = max(usual[-1], max(self._unusual(), key=self._peak), key=self._peak)
+        with _overridden(self._least + self._early_sums):
+            least = min(usual[0], min(self._unusual(), key=self._peak), key=self._peak)
+        return Spread(least, usual[len(usual) // 2], most)
 
-    def unusual() -> Iterator[Timeline]:
+    def run(self, ordered: Graph) -> Spread:
+        """In one given order, only the loops' queues and the choice of kernels remain open."""
+        typical = least = most = simulate(ordered)
+        if self._full_queues:
+            with _overridden(self._full_queues):
+                most = simulate(ordered)
+        if self._least:
+            with _overridden(self._least):
+                least = simulate(ordered)
+        return Spread(least, typical, most)
+
+    def _peak(self, timeline: Timeline) -> int:
+        return timeline.peak(self._device)
+
+    def _unusual(self) -> Iterator[Timeline]:
         order = ExecutorOrder(seed=1)
-        yield simulate(graph, order.on_one_thread)
-        yield simulate(graph, order.restlessly)
-        for threads in thread_counts if device == "cpu" else ():
-            yield simulate(graph, partial(order.on_threads, threads=threads))
-
-    queues, totals = add_trips_in_flight(graph), running_totals(graph)
-    order = ExecutorOrder(seed=0)
-    usual = sorted((simulate(graph, order.on_one_thread) for _ in range(typical_draws)), key=peak)
-
-    worst: list[Override] = [(queue, "count", length) for queue, length in queues.items()]
-    with _overridden([*worst, *((total, "after", terms) for total, terms in totals.items())]):
-        most = max(usual[-1], max(unusual(), key=peak), key=peak)
-
-    best: list[Override] = [
-        (op, "scratch", 0) for op in graph.walk() if op.device == "cpu" and op.type in SPARED_BY_ONEDNN
-    ]
-    with _overridden([*best, *((queue, "count", 0) for queue in queues), *((total, "after", ()) for total in totals)]):
-        least = min(usual[0], min(unusual(), key=peak), key=peak)
-    return Spread(least, usual[len(usual) // 2], most)
+        yield simulate(self._graph, order.on_one_thread)
+        yield simulate(self._graph, order.with_random_ties)
+        for threads in self._thread_counts if self._device == HOST else ():
+            yield simulate(self._graph, partial(order.on_threads, threads=threads))
 
 
 @contextlib.contextmanager

@@ -7,13 +7,13 @@ from itertools import accumulate
 from typing import Any
 
 from floodmark.analyzer.graph import Op
-from floodmark.analyzer.placement import GpuKernel
+from floodmark.analyzer.placement import Kernel
 
 # The registry lists a variable's handle as a host argument, but here that input is the variable's storage.
 _VARIABLE_OPS = ("VariableShape", "VarIsInitializedOp", "Resource")
 
 
-def gpu_kernel(op: Op) -> GpuKernel | None:
+def gpu_kernel(op: Op) -> Kernel | None:
     """The first registration that accepts the op's types."""
     entry = _registry().get(op.type)
     if entry is None:
@@ -25,8 +25,8 @@ def gpu_kernel(op: Op) -> GpuKernel | None:
             inputs = _positions(op, kernel.get("host_inputs"), entry.get("inputs"), len(op.inputs))
             outputs = _positions(op, kernel.get("host_outputs"), entry.get("outputs"), len(op.outputs))
             if op.type.startswith(_VARIABLE_OPS) or op.type.endswith("VariableOp") or op.attrs.get("T") == "resource":
-                return GpuKernel(inputs - {0}, outputs, variable=0)
-            return GpuKernel(inputs, outputs)
+                return Kernel(inputs - {0}, outputs, variable=0)
+            return Kernel(inputs, outputs)
     return None
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import prod
 
+from floodmark.analyzer.devices import Card
 from floodmark.analyzer.graph import Op, Tensor
 from floodmark.analyzer.runtimes.tensorflow import cpu_scratch, cudnn
-from floodmark.analyzer.step import Card
 from floodmark.analyzer.units import byte_size
 
 _FORWARD = ("Conv2D", "Conv3D")
@@ -18,9 +18,9 @@ _CHANNELS_LAST_FROM = {"float16": 7, "bfloat16": 8, "float32": 8}
 
 
 def add_temporaries(op: Op, card: Card) -> None:
-    op.scratch = _scratch_bytes(op, card)
+    op.plan.scratch += _scratch_bytes(op, card)
     if op.type.startswith("MaxPoolGrad"):
-        op.forwards = {}  # cuDNN's pooling gradient needs an output of its own
+        op.plan.forwards = {}  # cuDNN's pooling gradient needs an output of its own
 
 
 def _scratch_bytes(op: Op, card: Card) -> int:

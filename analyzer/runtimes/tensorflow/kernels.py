@@ -7,6 +7,7 @@ from math import prod
 
 from floodmark.analyzer.graph import Graph, Op, Shape, Tensor
 from floodmark.analyzer.units import HANDLE, byte_size
+from floodmark.analyzer.verify import apply_rule
 
 _ALIGNMENT = 64
 
@@ -44,32 +45,42 @@ _CROSS_ENTROPIES = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyW
 
 def mark_sharing(graph: Graph) -> None:
     """Fill in each op's views, forwards and list effects."""
-    for op in graph.walk():
-        if op.body is None and not _mark_container(op):
-            if op.inputs and _is_view(op):
-                op.views = {index: index if op.type == "IdentityN" else 0 for index in range(len(op.outputs))}
-            else:
-                op.forwards = _forwards(op)
+    apply_rule(_mark_op, graph.walk())
     _mark_variables(graph)
+
+
+def _mark_op(op: Op) -> None:
+    if op.body is not None or _mark_container(op):
+        return
+    views = {index: index if op.type == "IdentityN" else 0 for index in range(len(op.outputs))}
+    if op.inputs and _is_view(op) and all(_fits_in(op.outputs[y], op.inputs[x]) for y, x in views.items()):
+        op.plan.views = views
+    elif forwards := _forwards(op):
+        op.plan.forwards = forwards
+
+
+def _fits_in(view: Tensor, source: Tensor) -> bool:
+    """False only in a graph whose sizes were edited."""
+    return view.nbytes <= source.nbytes or source.dtype == HANDLE
 
 
 def _mark_container(op: Op) -> bool:
     """list_kernels.h: a list holds its elements by reference, and only stacking or unstacking copies them."""
     match op.type:
         case "TensorListPushBack":
-            op.packs = (0, 1)
+            op.plan.packs = (0, 1)
         case "TensorListSetItem":
-            op.packs = (2,) if op.attrs.get("list_length") == 1 else (0, 2)
+            op.plan.packs = (2,) if op.attrs.get("list_length") == 1 else (0, 2)
         case "OptionalFromValue":
-            op.packs = tuple(range(len(op.inputs)))
+            op.plan.packs = tuple(range(len(op.inputs)))
         case "AddN" | "AddV2" if "full_list" in op.attrs:
-            op.views = {0: op.attrs["full_list"][0]}  # each sum takes the place of an element
+            op.plan.views = {0: op.attrs["full_list"][0]}  # each sum takes the place of an element
         case "AddN" | "AddV2" if op.outputs[0].dtype == HANDLE:
-            op.packs = tuple(range(len(op.inputs)))
+            op.plan.packs = tuple(range(len(op.inputs)))
         case "TensorListPopBack" | "OptionalGetValue":
-            op.unpacks = True
+            op.plan.unpacks = True
         case "TensorListGetItem":
-            op.views = {0: 0}
+            op.plan.views = {0: 0}
         case "TensorListFromTensor":
             _give_storage(op.outputs[0], op.inputs[0].shape, op.inputs[0].dtype)
         case "ZerosLike" if "full_list" in op.attrs:
@@ -137,19 +148,20 @@ def _forwards(op: Op) -> dict[int, tuple[int, ...]]:
 def _mark_variables(graph: Graph) -> None:
     """training_op_helpers.h: an update copies a variable that is still being read. Once a variable has been gathered
     from or scattered to, each read copies it instead."""
-    sparse = {op.inputs[0] for op in graph.ops if op.type.startswith(("ResourceGather", "ResourceScatter"))}
-    for op in graph.ops:
-        if op.type == "ReadVariableOp":
-            op.views, op.access = ({}, None) if op.inputs[0] in sparse else (op.views, "read")
+    ops = [op for op in graph.ops if op.inputs]
+    sparse = {op.inputs[0] for op in ops if op.type.startswith(("ResourceGather", "ResourceScatter"))}
+    for op in ops:
+        if op.type == "ReadVariableOp" and op.plan.views:
+            op.plan.views, op.plan.access = ({}, None) if op.inputs[0] in sparse else (op.plan.views, "read")
         elif op.type in ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"):
-            op.access = "update"
+            op.plan.access = "update"
 
 
 def keep_constants(graph: Graph) -> None:
     """A Const kernel owns its tensor for as long as the function exists, so a step allocates nothing for it."""
     for op in graph.walk():
-        if op.type == "Const":
+        if op.type == "Const" and op.outputs:
             tensor = op.outputs[0]
-            device = tensor.device or op.device
+            device = tensor.device or op.plan.device
             graph.inputs.append(Tensor(tensor.name, tensor.shape, tensor.dtype, "scratch", op.layer, device))
             tensor.count = 0

@@ -4,7 +4,9 @@ import heapq
 from collections import deque
 from random import Random
 
+from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.scheduler import Interleaving
 
 # CPU kernels whose IsExpensive() is false, as it is for every GPU kernel: those only queue work on a stream.
 _CHEAP = frozenset(
@@ -23,7 +25,7 @@ class _Edges:
         roots: list[Node] = [*graph.inputs, *(op for op in graph.ops if not (op.inputs or op.after))]
         self.followers: dict[Node, list[Node]] = {None: roots}
         self.needs: dict[Node, int] = dict.fromkeys(roots, 1)
-        self.costly: set[Node] = {op for op in graph.ops if op.device == "cpu" and op.type not in _CHEAP}
+        self.costly: set[Node] = {op for op in graph.ops if op.plan.device == HOST and op.type not in _CHEAP}
         producers = graph.producers()
         for op in graph.ops:
             self.needs.setdefault(op, len(op.inputs) + len(op.after))
@@ -46,7 +48,7 @@ class ExecutorOrder:
         self._random = Random(seed)
         self._edges: dict[Graph, _Edges] = {}
 
-    def restlessly(self, graph: Graph) -> list[Op]:
+    def with_random_ties(self, graph: Graph) -> list[Op]:
         """Every tie falls at random, as it may when the same step is wrapped or named differently."""
         return self.on_one_thread(graph, steady_edges=1)
 
@@ -68,11 +70,11 @@ class ExecutorOrder:
                 stack += costly
         return order
 
-    def on_threads(self, graph: Graph, threads: int) -> list[Op]:
-        """Each op comes twice, as it starts and as it ends. It takes a time that goes roughly with its bytes."""
+    def on_threads(self, graph: Graph, threads: int) -> Interleaving:
+        """Ops overlap. Each takes a time that goes roughly with its bytes."""
         edges = self._edges_of(graph)
         waiting = dict(edges.needs)
-        events: list[Op] = []
+        events = Interleaving()
         ready = deque(self._released(None, edges, waiting, 1))
         running: list[tuple[float, int, Op]] = []
         now = 0.0
@@ -82,7 +84,7 @@ class ExecutorOrder:
                 node = ready.popleft() if running and self._random.random() < 0.5 else ready.pop()
                 if isinstance(node, Op):
                     events.append(node)
-                    work = 0 if node.views else node.trips * sum(x.nbytes for x in (*node.inputs, *node.outputs))
+                    work = 0 if node.plan.views else node.trips * sum(x.nbytes for x in (*node.inputs, *node.outputs))
                     heapq.heappush(running, (now + work * self._random.uniform(1, 4), len(events), node))
                     continue
             else:

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import networkx as nx
 
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
 from floodmark.analyzer.timeline import IN_FLIGHT
 
 
@@ -23,19 +24,21 @@ def add_trips_in_flight(graph: Graph) -> dict[Tensor, int]:
     for op in graph.ops:
         window = min(op.attrs.get("parallel_iterations", 1), op.trips)
         if op.body and window > 1 and (queued := _queued(op.body, op.carried)):
-            behind = [tensor for tensor, is_ahead in queued.items() if not is_ahead and op.device == "cpu"]
-            laggard = max(behind, key=lambda tensor: tensor.nbytes, default=None)
+            behind = [tensor for tensor, is_ahead in queued.items() if not is_ahead and op.plan.device == HOST]
+            slowest = max(behind, key=lambda tensor: tensor.nbytes, default=None)
             copies = []
             for tensor, is_ahead in queued.items():
                 length = tensor.count * window
                 copies.append(
-                    replace(tensor, name=f"{tensor.name} (in flight)", count=length * (is_ahead or tensor is laggard))
+                    replace(tensor, name=f"{tensor.name} (in flight)", count=length * (is_ahead or tensor is slowest))
                 )
                 longest[copies[-1]] = length
-            queue = Op(f"{op.name}/in_flight", IN_FLIGHT, op.inputs[:], copies, op.layer, op.phase, device=op.device)
+            queue = Op(
+                f"{op.name}/in_flight", IN_FLIGHT, op.inputs[:], copies, op.layer, op.phase, plan=Plan(op.plan.device)
+            )
             op.after += (queue,)
             if op.trips > 2 * window:  # a short loop drains its queue as fast as it fills its lists
-                op.holds += tuple(copies)
+                op.plan.holds += tuple(copies)
             ops.append(queue)
         ops.append(op)
     graph.ops = ops
@@ -62,12 +65,12 @@ def _queued(body: Graph, carried: int) -> dict[Tensor, bool]:
         if recurrence[op] in computing or any(producers.get(tensor) in stateful for tensor in op.inputs):
             stateful.add(op)
         for tensor in op.inputs if recurrence[op] in computing else ():
-            while (maker := producers.get(tensor)) and maker.views:
-                tensor = maker.inputs[maker.views.get(maker.outputs.index(tensor), 0)]
+            while (maker := producers.get(tensor)) and maker.plan.views:
+                tensor = maker.inputs[maker.plan.views.get(maker.outputs.index(tensor), 0)]
             if maker and _allocates(maker) and recurrence[maker] != recurrence[op]:
                 queued[tensor] = maker not in stateful
     return queued
 
 
 def _allocates(op: Op) -> bool:
-    return any(tensor.nbytes for tensor in op.outputs) and not (op.views or op.unpacks or op.type == "Const")
+    return any(tensor.nbytes for tensor in op.outputs) and not (op.plan.views or op.plan.unpacks or op.type == "Const")

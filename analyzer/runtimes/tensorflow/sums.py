@@ -7,7 +7,8 @@ until then.
 
 from dataclasses import replace
 
-from floodmark.analyzer.graph import Device, Graph, Op, Tensor
+from floodmark.analyzer.devices import Device
+from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.units import HANDLE
 
@@ -22,7 +23,7 @@ def accumulate_large_sums(graph: Graph, device: Device, device_bytes: int) -> No
     alive = {life.tensor: life.nbytes for life in timeline.live_at(timeline.peak_step(device), device) if life.op}
     if sum(alive.values()) <= _CROWDED * device_bytes:
         return
-    chosen = {op for op in sums if op.device == device and any(term in alive for term in op.inputs)}
+    chosen = {op for op in sums if op.plan.device == device and any(term in alive for term in op.inputs)}
     producers = graph.producers()
     graph.ops = [new for op in graph.ops for new in (_running_total(op, producers) if op in chosen else [op])]
 
@@ -32,13 +33,15 @@ def _running_total(total: Op, producers: dict[Tensor, Op]) -> list[Op]:
         result = replace(total.outputs[0], name=f"{total.name}/{name}:0", count=1)
         views = {0: 0} if inputs else {}
         name = f"{total.name}/{name}"
-        return Op(name, op_type, inputs, [result], total.layer, total.phase, device=total.device, views=views)
+        return Op(name, op_type, inputs, [result], total.layer, total.phase, plan=Plan(total.plan.device, views=views))
 
     zeros, start = part("zeros", "Const", []), part("total", "TemporaryVariable", [])
     start.after = (*total.after, *[producers[term] for term in total.inputs if term in producers][:1])
     additions = [part(f"add_{index}", "AssignAdd", [start.outputs[0], term]) for index, term in enumerate(total.inputs)]
+    for addition, term in zip(additions, total.inputs, strict=True):
+        addition.node = producers[term].node if term in producers else None  # in a caller's order, it follows its term
     total.type, total.inputs, total.after = "DestroyTemporaryVariable", start.outputs[:], tuple(additions)
-    total.views, total.forwards = {0: 0}, {}
+    total.plan.views, total.plan.forwards = {0: 0}, {}
     return [zeros, start, *additions, total]
 
 

@@ -66,7 +66,7 @@ class Assignment:
             dying = [x for x in kernel.reads if self.stays[x] in temporaries and self.stays[x].last == step]
             dying = [x for x in dying if not self._comes_in_a_tuple(x)]
             for result in kernel.results:
-                spare = next((x for x in dying if _may_overwrite(kernel, result, x)), None)
+                spare = next((x for x in dying if may_overwrite(kernel, result, x)), None)
                 if spare and self.stays[result] in temporaries and result not in self.homes:
                     found[result] = spare
                     dying.remove(spare)
@@ -81,7 +81,7 @@ class Assignment:
         if earlier.last != later.first:
             return earlier.last < later.first
         kernel = self.order[later.first]
-        return any(self.stays[x] is earlier and _may_overwrite(kernel, later.value, x) for x in kernel.reads)
+        return any(self.stays[x] is earlier and may_overwrite(kernel, later.value, x) for x in kernel.reads)
 
     def peak(self) -> int:
         """Of the temporaries."""
@@ -96,7 +96,7 @@ class Assignment:
         return [stay for stay in dict.fromkeys(self.stays.values()) if stay.first >= 0 and stay.value not in self.hosts]
 
 
-def _may_overwrite(kernel: Kernel, result: Instruction, operand: Instruction) -> bool:
+def may_overwrite(kernel: Kernel, result: Instruction, operand: Instruction) -> bool:
     """Only if each element is read just before its place is written (alias_info.cc)."""
     if kernel.emitter == "in_place" or kernel.hero.opcode == "convolution":
         return False

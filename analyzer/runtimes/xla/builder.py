@@ -30,7 +30,7 @@ class Builder:
         detail: Hashable = None,
         axes: tuple[int, ...] = (),
     ) -> Instruction:
-        dtype = self._native(dtype or operands[0].dtype)
+        dtype = self.native(dtype or operands[0].dtype)
         if opcode in ("update", "scatter"):
             operands = [stored(operands[0]), *operands[1:]]
         key = (opcode, frozenset(operands) if detail in _COMMUTATIVE else tuple(operands), shape, dtype, detail, axes)
@@ -47,7 +47,7 @@ class Builder:
     def map(self, function: str, *operands: Instruction, dtype: str | None = None) -> Instruction:
         """Operands broadcast as in NumPy. The result has the type of the last one, unless told."""
         shape = _joint_shape([x.shape for x in operands])
-        dtype = self._native(dtype or operands[-1].dtype)
+        dtype = self.native(dtype or operands[-1].dtype)
         xs = [self.broadcast(x, shape) for x in operands]
         if function in _NEUTRAL:
             if xs[1].is_filled_with(_NEUTRAL[function]):
@@ -110,7 +110,7 @@ class Builder:
         reduced = self.add("reduce", [x], kept, detail=function, axes=axes)
         return self.reshape(reduced, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
 
-    def _native(self, dtype: str) -> str:
+    def native(self, dtype: str) -> str:
         """Before Ampere, XLA computes bfloat16 as float32 and drops the conversions in between."""
         return "float32" if dtype == "bfloat16" and self.capability < (8, 0) else dtype
 

@@ -9,14 +9,18 @@ from typing import cast
 
 import numpy as np
 
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.devices import GPU
+from floodmark.analyzer.graph import UNTYPED, Graph, Op, Tensor
 from floodmark.analyzer.runtimes.xla.builder import Builder, stored
 from floodmark.analyzer.runtimes.xla.hlo import Computation, Instruction, storage
 from floodmark.analyzer.runtimes.xla.rules import RULES
 from floodmark.analyzer.runtimes.xla.rules.movement import scatter, settings_of
-from floodmark.analyzer.units import HANDLE
+from floodmark.analyzer.units import BITS, HANDLE
+from floodmark.analyzer.unroll import LOOP_EXIT, NEXT_TRIP
+from floodmark.analyzer.verify import MALFORMED, malformed
 
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "EnsureShape", "Snapshot", "CheckNumerics")
+_HANDED_ON = (*_IDENTITIES, NEXT_TRIP, LOOP_EXIT)
 _ACCUMULATIONS = {"AssignAddVariableOp": "add", "AssignSubVariableOp": "subtract"}
 
 
@@ -49,7 +53,12 @@ class Lowering:
         values = dict(zip(graph.inputs, arguments, strict=True))
         for op in graph.ops:
             b.op = op
-            results = self._lower_op(b, op, [values[tensor] for tensor in op.inputs])
+            try:
+                results = self._lower_op(b, op, [values[tensor] for tensor in op.inputs])
+            except MALFORMED as error:
+                raise malformed(op) from error
+            if len(results) < len(op.outputs) and op.body is None:
+                results = [*results, *(_opaque(b, op, [], index) for index in range(len(results), len(op.outputs)))]
             for tensor, result in zip(op.outputs, results, strict=False):
                 if tensor.value is not None:
                     result = _constant(b, tensor)
@@ -63,7 +72,7 @@ class Lowering:
             if op.trips == 1:
                 return self._inline_once(b, op, op.body, inputs)
             return self._loop(b, op, op.body, inputs) if op.trips else inputs
-        if op.type in _IDENTITIES:
+        if op.type in _HANDED_ON:
             return inputs
         if op.type in ("OptionalFromValue", "OptionalNone"):
             return [tuple(inputs)]
@@ -88,13 +97,14 @@ class Lowering:
     def _compute(self, b: Builder, op: Op, xs: list[Instruction]) -> Sequence[Instruction]:
         if op.type == "Const":
             y = op.outputs[0]
-            self.constants.append(Tensor(y.name, y.shape, y.dtype, "weights", op.layer, "gpu"))
+            self.constants.append(Tensor(y.name, y.shape, y.dtype, "weights", op.layer, GPU))
             return [b.add("constant", [], y.shape, y.dtype, op.name)]
-        if op.type in RULES:
+        if op.type in RULES and not op.plan.scratch:  # one that states its scratch is a kernel of its own
             results = RULES[op.type](b, op, xs)
             return [results] if isinstance(results, Instruction) else results
-        self.unknown.append(op)
-        return [b.add("opaque", xs, y.shape, y.dtype, (settings_of(op), index)) for index, y in enumerate(op.outputs)]
+        if op.type not in RULES and op.type != UNTYPED:
+            self.unknown.append(op)
+        return [_opaque(b, op, xs, index) for index in range(len(op.outputs))]
 
     def _loop(self, b: Builder, op: Op, graph: Graph, inputs: list[_Value]) -> list[_Value]:
         starts = [stored(_read(b, value)) for value in inputs]
@@ -122,6 +132,12 @@ class Lowering:
         return outputs
 
 
+def _opaque(b: Builder, op: Op, xs: list[Instruction], output: int) -> Instruction:
+    """Equal ops on equal operands merge; an op with no type or no operand is like no other."""
+    y, computes = op.outputs[output], settings_of(op) if xs and op.type != UNTYPED else op
+    return b.add("opaque", xs, y.shape, y.dtype, (computes, output))
+
+
 def _parameter(tensor: Tensor) -> Instruction:
     origin = Op(tensor.name, "Argument", [], [], tensor.layer)
     return Instruction("parameter", [], tensor.shape, tensor.dtype, origin, argument=tensor)
@@ -141,9 +157,10 @@ def _constant(b: Builder, tensor: Tensor) -> Instruction:
 
 
 def _fitted(b: Builder, x: Instruction, tensor: Tensor) -> Instruction:
-    """A loop's tensor that grows from trip to trip has another size than its start."""
+    """A loop's tensor that grows from trip to trip has another size than its start, and so has one that was edited."""
     if x.elements == prod(tensor.shape):
-        return b.reshape(x, tensor.shape)
+        x = b.reshape(x, tensor.shape)
+        return x if BITS[x.dtype] == BITS[b.native(tensor.dtype)] else b.map("convert", x, dtype=tensor.dtype)
     return b.add("opaque", [x], tensor.shape, tensor.dtype)
 
 

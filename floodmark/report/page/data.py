@@ -5,33 +5,33 @@ from operator import itemgetter
 from typing import Any
 
 from floodmark.analysis import Analysis
+from floodmark.analyzer.devices import Device
 from floodmark.analyzer.graph import CATEGORIES
-from floodmark.report.document import ops, tensor_row
-from floodmark.report.live import Held, group_key, kept_for, written_out_layers
+from floodmark.explain.live import Held, group_key, kept_for, written_out_layers
+from floodmark.report.record import DeviceUse, LayerRow, OpRow, Record
+from floodmark.report.recording import op_rows, peak_row
 from floodmark.report.terminal import plain
 
 Row = dict[str, Any]
 
 _BOTTOM_UP = sorted(CATEGORIES, key=lambda category: category != "dataset")  # what stays lies beneath what changes
 _DEVICE_SIZES = ("peak_bytes", "allocator_bytes", "reserve_bytes", "required_bytes", "capacity_bytes")
-_LAYER_KEYS = ("name", "type", "device", "weight_bytes", "output_bytes", "bytes_at_peak")
-_OP_KEYS = ("name", "type", "layer", "phase", "device", "output_bytes", "scratch_bytes", "live_bytes")
 _TENSOR_KEYS = (
     *("name", "layer", "op", "shape", "dtype", "count", "bytes", "category", "kept_for"),
     *("device", "group", "start", "end", "spent_from", "spent_kept_for"),
 )
 
 
-def page_data(report: Row, analysis: Analysis | None) -> Row:
-    compute = max(report["devices"])  # "gpu", if there is one
-    tensors = _tensors(analysis) if analysis else _tensors_at_peak(report, compute)
+def page_data(record: Record, analysis: Analysis | None) -> Row:
+    tensors = _tensors(analysis) if analysis else _tensors_at_peak(record)
+    ops = op_rows(analysis) if analysis else record.ops or []
     return {
         "peak_only": analysis is None,
-        "first_device": analysis.critical_device if analysis else compute,
-        "devices": [_device(report, analysis, kind) for kind in sorted(report["devices"], reverse=True)],
-        "phases": [point["phase"] for point in report["devices"][compute]["timeline"]],
-        "layers": _columns(report["layers"], _LAYER_KEYS),
-        "ops": _columns(ops(analysis) if analysis else report.get("ops", []), _OP_KEYS),
+        "first_device": (analysis.critical_device if analysis else record.device).name,
+        "devices": [_device(device, use, analysis) for device, use in sorted(record.devices.items(), reverse=True)],
+        "phases": record.phases,
+        "layers": _columns([row._asdict() for row in record.layers], LayerRow._fields),
+        "ops": _columns([row._asdict() for row in ops], OpRow._fields),
         "tensors": _columns(list(tensors), _TENSOR_KEYS),
     }
 
@@ -41,31 +41,26 @@ def visible(text: str) -> str:
     return text if text.isprintable() else plain(text).plain
 
 
-def _device(report: Row, analysis: Analysis | None, kind: Any) -> Row:
-    device = report["devices"][kind]
+def _device(device: Device, use: DeviceUse, analysis: Analysis | None) -> Row:
     if analysis:
-        series: Row = {category: analysis.execution.timeline.live_bytes(kind, category) for category in _BOTTOM_UP}
+        series: Row = {category: analysis.execution.timeline.live_bytes(device, category) for category in _BOTTOM_UP}
     else:
-        series = _split_at_peak_only(device)
+        series = _split_at_peak_only(use)
     return {
-        "kind": kind,
-        "name": visible(device["name"]),
-        "peak_step": _peak_step(device),
-        **{key: str(device[key]) for key in _DEVICE_SIZES if device[key] is not None},
+        "kind": device.name,
+        "name": visible(use.name),
+        "peak_step": use.peak_step,
+        **{key: str(size) for key in _DEVICE_SIZES if (size := getattr(use, key)) is not None},
         "series": {category: _texts(sizes) for category, sizes in series.items() if any(sizes)},
     }
 
 
-def _peak_step(device: Row) -> int:
-    return [point["bytes"] for point in device["timeline"]].index(device["peak_bytes"])
-
-
-def _split_at_peak_only(device: Row) -> dict[str, list[int]]:
-    """The JSON has a total for each step, and categories for the peak alone."""
-    totals, peak = [point["bytes"] for point in device["timeline"]], _peak_step(device)
+def _split_at_peak_only(use: DeviceUse) -> dict[str, list[int]]:
+    """A record has a total for each step, and categories for the peak alone."""
+    totals, peak = list(use.timeline), use.peak_step
     before, after = [0] * peak, [0] * (len(totals) - peak - 1)
     totals[peak] = 0
-    return {"all_tensors": totals, **{name: [*before, device["breakdown"][name], *after] for name in _BOTTOM_UP}}
+    return {"all_tensors": totals, **{name: [*before, use.breakdown[name], *after] for name in _BOTTOM_UP}}
 
 
 def _tensors(analysis: Analysis) -> Iterator[Row]:
@@ -76,8 +71,8 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
     for life in timeline.lifetimes:
         held = Held(life, life.count, life.nbytes, kept_for(life, running=life.op))
         yield {
-            **tensor_row(held),
-            "device": life.device,
+            **peak_row(held).to_json(),
+            "device": life.device.name,
             "group": groups.setdefault(group_key(life, written_out), len(groups)),
             "start": life.start,
             "end": life.end,
@@ -86,11 +81,11 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
         }
 
 
-def _tensors_at_peak(report: Row, device: str) -> Iterator[Row]:
-    peak = _peak_step(report["devices"][device])
+def _tensors_at_peak(record: Record) -> Iterator[Row]:
+    peak, device = record.compute.peak_step, record.device.name
     stay = {"device": device, "start": peak, "end": peak + 1, "spent_from": peak + 1, "spent_kept_for": ""}
-    for group, tensor in enumerate(report["at_peak"]):
-        yield {**tensor, **stay, "group": group}
+    for group, tensor in enumerate(record.at_peak):
+        yield {**tensor.to_json(), **stay, "group": group}
 
 
 def _columns(rows: list[Row], keys: Sequence[str]) -> dict[str, list[str]]:

@@ -12,27 +12,28 @@ from typing import Any
 
 from floodmark.analysis import Analysis
 from floodmark.report.page.data import page_data, visible
+from floodmark.report.record import Record
 from floodmark.report.verdict import headline, subject, verdicts
 
 _SCRIPTS = ("common.js", "table.js", "gauge.js", "chart.js", "main.js")
 _VERDICT_CLASSES = {True: "fits", False: "overflows", None: "unjudged"}
 
 
-def page(report: dict[str, Any], analysis: Analysis | None) -> str:
-    """Without the analysis, the page shows what the JSON document `report` holds."""
+def page(record: Record, analysis: Analysis | None) -> str:
+    """Without the analysis, the page shows what the record holds."""
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     return Template(_asset("page.html")).substitute(
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        headline=_text(headline(report)),
-        subject=_text(subject(report)),
-        verdicts="\n".join(_verdicts(report)),
-        warnings=_section("Warnings", report["warnings"]),
-        explanation=_section("Why", report["explanation"]),
-        assumptions=_section("Assumptions", report["assumptions"]),
-        data=_packed(page_data(report, analysis)),
+        headline=_text(headline(record)),
+        subject=_text(subject(record)),
+        verdicts="\n".join(_verdicts(record)),
+        warnings=_section("Warnings", record.warnings),
+        explanation=_section("Why", record.explanation),
+        assumptions=_section("Assumptions", record.assumptions),
+        data=_packed(page_data(record, analysis)),
     )
 
 
@@ -44,8 +45,8 @@ def framed(html: str) -> str:
     )
 
 
-def _verdicts(report: dict[str, Any]) -> Iterator[str]:
-    for fits, sentence in verdicts(report):
+def _verdicts(record: Record) -> Iterator[str]:
+    for fits, sentence in verdicts(record):
         yield f'<div class="verdict {_VERDICT_CLASSES[fits]}"><p>{_text(sentence)}</p></div>'
 
 

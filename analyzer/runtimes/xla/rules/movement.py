@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def settings_of(op: Op) -> Hashable:
     """What tells two ops of one type on the same inputs apart."""
-    return op.type, tuple((name, value) for name, value in sorted(op.attrs.items()) if name != "part")
+    return op.type, tuple(sorted(op.attrs.items()))
 
 
 def _transpose(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
@@ -42,7 +42,7 @@ def _slice(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
 
 
 def _piece(joined: Instruction, start: int, shape: Shape) -> Instruction | None:
-    """A slice that undoes a concatenation is what went into it. Stacked TimeDistributed layers are full of these."""
+    """A slice that undoes a concatenation is what went into it. Written-out timesteps are full of these."""
     for piece in joined.operands:
         if not start:
             return piece if squeezed(piece.shape) == squeezed(shape) else None

@@ -1,0 +1,56 @@
+"""What every runtime offers, and what it answers with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from floodmark.analyzer.devices import Device
+from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.timeline import Timeline
+
+
+@dataclass
+class Demand:
+    """What a step asks of one device."""
+
+    low: int  # live bytes at the peak, in the best order that the runtime may take
+    high: int  # and in the worst
+    allocator: int  # what the allocator needs to serve the high end
+    reserve: int  # the context and the runtime's reserve on a GPU; the process itself on the host
+    uncertainty: float = 0.0  # the share by which a real run may differ, beyond the range
+    possible_extra: int = 0  # bytes that some real runs take on top
+
+
+@dataclass
+class Execution:
+    """A step as one runtime would run it."""
+
+    timeline: Timeline  # a typical order
+    demands: dict[Device, Demand]
+    transfer_bytes: int = 0
+    assumptions: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def compute_device(self) -> Device:
+        """The fullest GPU, or the host if there is none."""
+        return max(self.demands, key=lambda device: (device.is_gpu, self.demands[device].allocator))
+
+
+class Runtime(Protocol):
+    """One step under one runtime, made from a Step and the Settings. It may fill in the plans of the step's ops."""
+
+    def planned(self) -> Graph:
+        """The ops that it would run, fused and placed, in its own order.
+
+        Their plans hold the sharing that every order has. An order's true peak may be higher where buffers are
+        assigned afterwards, and lower by at most `spare_bytes`.
+        """
+
+    def spare_bytes(self) -> int:
+        """The bytes of long-lived buffers that it may lend to temporaries."""
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        """Simulates the step in its own order, or in one given as positions in `planned().ops`."""

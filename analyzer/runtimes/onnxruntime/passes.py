@@ -1,0 +1,36 @@
+"""What ONNX Runtime does to a model as it makes a session."""
+
+from collections.abc import Hashable
+
+from floodmark.analyzer.onnx_ir.net import Model
+from floodmark.analyzer.onnx_ir.passes import Inference
+from floodmark.analyzer.runtimes.onnxruntime.optimizer import optimize
+from floodmark.analyzer.runtimes.onnxruntime.optimizer.precision import conversion_for
+from floodmark.analyzer.runtimes.onnxruntime.session import VERSION, session_for
+from floodmark.analyzer.settings import RuntimeName, Settings
+from floodmark.analyzer.step import Step
+
+
+class SessionPasses:
+    runtime: RuntimeName = "onnxruntime"
+    version = VERSION
+
+    def __init__(self, settings: Settings) -> None:
+        self._session, self._conversion = session_for(settings), conversion_for(settings.precision)
+
+    @property
+    def key(self) -> Hashable:
+        return self.runtime, self._session.level, self._session.on_gpu, self._session.node_order, self._conversion
+
+    def rewrite(self, model: Model, inference: Inference) -> None:
+        if self._session.node_order:
+            nodes = sorted(model.net.nodes, key=lambda node: node.index)
+            for index, position in enumerate(self._session.node_order):
+                nodes[position].index = index
+            model.net.sort()
+        if self._conversion:
+            self._conversion.apply(model, inference)
+        optimize(model, inference, self._session.level, self._session.on_gpu)
+
+    def complete(self, step: Step) -> None:
+        step.assumptions += [self._conversion.assumption] if self._conversion else []

@@ -1,0 +1,59 @@
+"""PyTorch's eager mode, for training an ONNX export: ops run in the order written, and tensors go when last read."""
+
+from collections.abc import Sequence
+from math import prod
+
+from floodmark.analyzer.allocator import replay
+from floodmark.analyzer.graph import Graph, Op
+from floodmark.analyzer.placement import transfer_bytes
+from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.runtimes.onnxruntime import cuda
+from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
+from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+from floodmark.analyzer.verify import apply_rule
+
+
+class TorchEager:
+    def __init__(self, step: Step, settings: Settings) -> None:
+        self._card = settings.card
+        plan_control_flow(step.graph)
+        self._graph = cuda.split(step.graph, fetch_outputs=False) if settings.card else step.graph
+        apply_rule(_add_scratch, self._graph.walk())
+
+    def planned(self) -> Graph:
+        return self._graph
+
+    def spare_bytes(self) -> int:
+        return 0
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        timeline, demands = simulate(in_order(self._graph, order)), {}
+        for device, (reserve, uncertainty) in cuda.overheads(self._card).items():
+            peak = timeline.peak(device)
+            needed = max(replay(timeline, device).size, peak) if device.is_gpu else peak
+            demands[device] = Demand(peak, peak, needed, reserve, uncertainty)
+        assumptions = ["The process is counted as ONNX Runtime's. PyTorch's own libraries take more of the host's RAM."]
+        if self._card:
+            assumptions.append(
+                "PyTorch's GPU kernels are modelled from their design, not from runs on a card. cuDNN's optional "
+                "workspace is not counted."
+            )
+        return Execution(timeline, demands, transfer_bytes(self._graph), assumptions)
+
+
+def _add_scratch(op: Op) -> None:
+    op.plan.scratch += 0 if op.plan.device.is_gpu else _cpu_scratch(op)
+
+
+def _cpu_scratch(op: Op) -> int:
+    """PyTorch's convolutions work on copies in oneDNN's blocked layouts, and its LSTM on all gates."""
+    if op.type in ("LSTM", "LSTMGrad"):
+        return 4 * (op.outputs if op.phase == "forward" else op.inputs)[0].nbytes
+    if not op.type.startswith("Conv") or prod(op.inputs[0].shape) == 0:
+        return 0
+    if op.phase == "forward":
+        return op.inputs[1].nbytes + max(op.inputs[0].nbytes, op.outputs[0].nbytes)
+    gradient, data, weights = op.inputs[:3]
+    return weights.nbytes + gradient.nbytes + data.nbytes

@@ -1,0 +1,177 @@
+"""A report as typed values. The JSON, the text and the page are drawn from these; schema.json describes the JSON."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from floodmark.analyzer.devices import DEVICES, Device
+from floodmark.analyzer.graph import Category, Phase, Shape
+
+SCHEMA = 1
+Json = dict[str, Any]
+
+
+class DeviceUse(NamedTuple):
+    name: str
+    peak_bytes: int
+    peak_range_bytes: tuple[int, int]
+    allocator_bytes: int
+    reserve_bytes: int
+    required_bytes: int
+    capacity_bytes: int | None
+    fits: bool | None
+    close: bool
+    breakdown: dict[Category, int]
+    timeline: list[int]  # live bytes during each step
+
+    @property
+    def peak_step(self) -> int:
+        return self.timeline.index(self.peak_bytes)
+
+
+class LayerRow(NamedTuple):
+    name: str
+    type: str
+    device: str
+    weight_bytes: int
+    output_bytes: int
+    bytes_at_peak: int
+
+
+class OpRow(NamedTuple):
+    name: str
+    type: str
+    layer: str
+    phase: Phase
+    device: str
+    output_bytes: int
+    scratch_bytes: int
+    live_bytes: int
+
+
+class TensorRow(NamedTuple):
+    name: str
+    layer: str
+    device: str
+    category: Category
+    bytes: int
+    buffer: int
+    first: int
+    last: int
+
+
+class PeakRow(NamedTuple):
+    name: str
+    layer: str
+    op: str
+    shape: Shape
+    dtype: str
+    copies: int  # "count" in the JSON; a tuple has a method of that name
+    bytes: int
+    category: Category
+    kept_for: str
+
+    def to_json(self) -> Json:
+        row = {**self._asdict(), "shape": list(self.shape)}
+        return {"count" if key == "copies" else key: value for key, value in row.items()}
+
+
+class OrderUsed(NamedTuple):
+    kind: str
+    exact: bool | None
+    lower_bound_bytes: int | None
+    runtime_peak_bytes: int
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Record:
+    mode: str
+    batch: int
+    dims: dict[str, int]
+    runtime: str
+    runtime_version: str
+    parameters: int
+    fits: bool | None
+    transfer_bytes: int
+    devices: dict[Device, DeviceUse]
+    phases: list[Phase]  # of each step
+    layers: list[LayerRow]
+    ops: list[OpRow] | None
+    tensors: list[TensorRow] | None
+    at_peak: list[PeakRow]
+    order: OrderUsed | None
+    explanation: list[str]
+    assumptions: list[str]
+    warnings: list[str]
+
+    @property
+    def device(self) -> Device:
+        """Where the step computes."""
+        return max(self.devices, key=lambda device: (device.is_gpu, self.devices[device].allocator_bytes))
+
+    @property
+    def compute(self) -> DeviceUse:
+        return self.devices[self.device]
+
+
+def to_json(record: Record) -> Json:
+    compute = record.compute
+    listed = {"layers": record.layers, "ops": record.ops, "tensors": record.tensors}
+    return {
+        "schema": SCHEMA,
+        "mode": record.mode,
+        "batch": record.batch,
+        "dims": record.dims,
+        "runtime": record.runtime,
+        "runtime_version": record.runtime_version,
+        "parameters": record.parameters,
+        "peak_bytes": compute.peak_bytes,
+        "peak_range_bytes": compute.peak_range_bytes,
+        "fits": record.fits,
+        "required_bytes": compute.required_bytes,
+        "transfer_bytes": record.transfer_bytes,
+        "breakdown": compute.breakdown,
+        "devices": {device.name: _device_json(use, record.phases) for device, use in record.devices.items()},
+        **{key: [row._asdict() for row in rows] for key, rows in listed.items() if rows is not None},
+        "at_peak": [row.to_json() for row in record.at_peak],
+        **({"order": record.order._asdict()} if record.order else {}),
+        "explanation": record.explanation,
+        "assumptions": record.assumptions,
+        "warnings": record.warnings,
+    }
+
+
+def from_json(data: Json) -> Record:
+    """`data` must follow the schema. Keys of later versions are left out."""
+    devices = {
+        DEVICES[name]: _row(DeviceUse, {**use, "timeline": [point["bytes"] for point in use["timeline"]]})
+        for name, use in data["devices"].items()
+    }
+    plain = ("mode", "batch", "dims", "runtime", "runtime_version", "parameters", "fits", "transfer_bytes")
+    return Record(
+        **{key: data[key] for key in (*plain, "explanation", "assumptions", "warnings")},
+        devices=devices,
+        phases=[point["phase"] for point in next(iter(data["devices"].values()))["timeline"]],
+        layers=_rows(LayerRow, data["layers"]),
+        ops=_rows(OpRow, data["ops"]) if "ops" in data else None,
+        tensors=_rows(TensorRow, data["tensors"]) if "tensors" in data else None,
+        at_peak=_rows(PeakRow, ({**row, "copies": row["count"]} for row in data["at_peak"])),
+        order=_row(OrderUsed, data["order"]) if "order" in data else None,
+    )
+
+
+def _device_json(use: DeviceUse, phases: list[Phase]) -> Json:
+    points = [{"step": step, "phase": phases[step], "bytes": size} for step, size in enumerate(use.timeline)]
+    return {**use._asdict(), "timeline": points}
+
+
+_Row = TypeVar("_Row", DeviceUse, LayerRow, OpRow, TensorRow, PeakRow, OrderUsed)
+
+
+def _row(kind: type[_Row], data: Json) -> _Row:
+    return kind._make(data[field] for field in kind._fields)
+
+
+def _rows(kind: type[_Row], rows: Iterable[Json]) -> list[_Row]:
+    return [_row(kind, row) for row in rows]

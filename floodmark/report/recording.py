@@ -1,0 +1,113 @@
+"""Makes the record of an analysis."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from floodmark.analysis import Analysis
+from floodmark.analyzer.collector import collector_paused
+from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.orders.ordering import Ordering
+from floodmark.analyzer.units import format_bytes
+from floodmark.explain.explanation import explain, which_memory
+from floodmark.explain.live import Held, held_at_peak
+from floodmark.report.record import DeviceUse, LayerRow, OpRow, OrderUsed, PeakRow, Record, TensorRow
+from floodmark.report.verdict import memory_of
+
+
+@collector_paused()
+def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
+    step, execution, card = analysis.step, analysis.execution, analysis.settings.card
+    held = held_at_peak(analysis, analysis.device)
+    return Record(
+        mode=step.mode,
+        batch=step.batch,
+        dims=dict(step.dims),
+        runtime=step.runtime,
+        runtime_version=step.runtime_version,
+        parameters=step.parameters,
+        fits=analysis.fits,
+        transfer_bytes=execution.transfer_bytes,
+        devices={device: _device(analysis, device) for device in sorted(execution.demands)},
+        phases=[op.phase for op in execution.timeline.steps],
+        layers=_layers(analysis, held),
+        ops=op_rows(analysis) if with_ops else None,
+        tensors=_tensors(analysis) if with_tensors else None,
+        at_peak=[peak_row(item) for item in held],
+        order=_order(analysis.ordering) if analysis.ordering else None,
+        explanation=[*which_memory(analysis), *explain(analysis, held)],
+        assumptions=[*step.assumptions, *(card.notes if card else ()), *execution.assumptions],
+        warnings=[*step.warnings, *execution.warnings, *_close_calls(analysis)],
+    )
+
+
+def op_rows(analysis: Analysis) -> list[OpRow]:
+    timeline = analysis.execution.timeline
+    live = {device: timeline.live_bytes(device) for device in analysis.execution.demands}
+    rows = []
+    for step, op in enumerate(timeline.steps):
+        made, device = sum(tensor.nbytes for tensor in op.outputs), op.plan.device
+        rows.append(OpRow(op.name, op.type, op.layer, op.phase, device.name, made, op.plan.scratch, live[device][step]))
+    return rows
+
+
+def peak_row(held: Held) -> PeakRow:
+    name, dtype = held.life.tensor.name, held.life.tensor.dtype
+    return PeakRow(
+        name, held.layer, held.op_type, held.shape, dtype, held.count, held.nbytes, held.category, held.kept_for
+    )
+
+
+def _device(analysis: Analysis, device: Device) -> DeviceUse:
+    timeline, demand, card = analysis.execution.timeline, analysis.execution.demands[device], analysis.settings.card
+    return DeviceUse(
+        name=(card.name if card else "GPU") if device.is_gpu else "host",
+        peak_bytes=timeline.peak(device),
+        peak_range_bytes=(demand.low, demand.high),
+        allocator_bytes=demand.allocator,
+        reserve_bytes=demand.reserve,
+        required_bytes=analysis.required(device),
+        capacity_bytes=analysis.capacity(device),
+        fits=analysis.fits_on(device),
+        close=analysis.is_close(device),
+        breakdown=timeline.breakdown(timeline.peak_step(device), device),
+        timeline=timeline.live_bytes(device),
+    )
+
+
+def _layers(analysis: Analysis, held: list[Held]) -> list[LayerRow]:
+    steps, compute = analysis.execution.timeline.steps, analysis.device.name
+    at_peak: Counter[str] = Counter()
+    weights: Counter[str] = Counter()
+    for item in held:
+        at_peak[item.layer] += item.nbytes
+    for tensor in analysis.step.graph.inputs:
+        if tensor.category == "weights":
+            weights[tensor.layer] += tensor.nbytes
+    on_host = {op.layer for op in steps} - {op.layer for op in steps if op.plan.device != HOST}
+    rows = []
+    for layer in analysis.step.layers:
+        name, device = layer.name, HOST.name if layer.name in on_host else compute
+        rows.append(LayerRow(name, layer.type, device, weights.get(name, 0), layer.output_bytes, at_peak.get(name, 0)))
+    return rows
+
+
+def _tensors(analysis: Analysis) -> list[TensorRow]:
+    lifetimes = sorted(analysis.execution.timeline.lifetimes, key=lambda life: life.start)
+    return [
+        TensorRow(x.tensor.name, x.layer, x.device.name, x.category, x.nbytes, x.buffer, x.start, x.end - 1)
+        for x in lifetimes
+    ]
+
+
+def _order(ordering: Ordering) -> OrderUsed:
+    nodes = list(map(str, ordering.nodes))
+    return OrderUsed(ordering.kind, ordering.exact, ordering.lower_bound, ordering.runtime_peak, nodes)
+
+
+def _close_calls(analysis: Analysis) -> Iterator[str]:
+    for device in sorted(analysis.execution.demands):
+        if analysis.is_close(device):
+            yield (
+                f"It is close on {memory_of(device)}: {format_bytes(analysis.capacity(device) or 0)} lies within this "
+                "prediction's uncertainty, so a real run may go either way."
+            )

@@ -1,0 +1,51 @@
+"""Applies an edit to a model. Tests hold each case to the code that the advice prints for it."""
+
+from typing import Any
+
+import keras
+
+from floodmark.analyzer.settings import Edit
+from floodmark.frontends.keras import edits
+from floodmark.frontends.keras.recipes.chunk_head import chunk_head
+from floodmark.frontends.keras.recipes.pool import pool
+from floodmark.frontends.keras.recipes.recompute import recompute
+from floodmark.frontends.keras.recipes.reconfigure import reconfigure
+from floodmark.frontends.keras.recipes.unwrap import unwrap
+
+
+def edited(model: Any, edit: Edit) -> Any:
+    """The changed model, which may be `model` itself."""
+    match edit:
+        case edits.UseOptimizer(name, arguments):
+            return _compiled(model, model, arguments, optimizer=getattr(keras.optimizers, name)())
+        case edits.AccumulateGradients(steps, arguments):
+            inner = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+            optimizer = type(inner).from_config({**inner.get_config(), "gradient_accumulation_steps": steps})
+            return _compiled(model, model, arguments, optimizer=optimizer)
+        case edits.TurnXlaOff(arguments):
+            model.jit_compile = False
+            return _compiled(model, model, arguments, jit_compile=False)
+        case edits.UseSparseLoss(softmax_layer, arguments):
+            if softmax_layer is not None:
+                model.get_layer(softmax_layer).activation = keras.activations.linear
+            from_logits = softmax_layer is not None or getattr(model.loss, "from_logits", False)
+            return _compiled(model, model, arguments, loss=keras.losses.SparseCategoricalCrossentropy(from_logits))
+        case edits.Unwrap(names, arguments):
+            return _compiled(unwrap(model, list(names)), model, arguments)
+        case edits.Pool(names, axes, arguments):
+            pooling = getattr(keras.layers, f"GlobalAveragePooling{axes}D")
+            return _compiled(pool(model, list(names), pooling), model, arguments)
+        case edits.Reconfigure(names, wanted, batch_shape, arguments):
+            return _compiled(reconfigure(model, list(names), dict(wanted), batch_shape), model, arguments)
+        case edits.Recompute(segments, arguments):
+            return _compiled(recompute(model, list(segments)), model, arguments)
+        case edits.ChunkHead(name, chunks):
+            return chunk_head(model, name, chunks)
+    raise TypeError(f"{edit!r} is no change to a Keras model")
+
+
+def _compiled(model: Any, like: Any, arguments: edits.CompileArguments, **changed: Any) -> Any:
+    if arguments is not None:
+        optimizer = changed.pop("optimizer", None) or type(like.optimizer).from_config(like.optimizer.get_config())
+        model.compile(optimizer, **{"loss": like.loss, "jit_compile": like.jit_compile, **arguments, **changed})
+    return model

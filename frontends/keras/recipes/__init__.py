@@ -1,0 +1,13 @@
+"""Functions that change a Keras model. The analysis calls them, and the advice prints their source to paste.
+
+So each module stands alone, and imports nothing of floodmark's.
+"""
+
+import ast
+from importlib.resources import files
+
+
+def source_of(recipe: str) -> str:
+    """Without the module's docstring. Reading it needs no TensorFlow."""
+    text = files(__name__).joinpath(f"{recipe}.py").read_text(encoding="utf-8")
+    return "\n".join(text.splitlines()[ast.parse(text).body[0].end_lineno :]).strip()
