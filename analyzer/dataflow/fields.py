@@ -25,10 +25,13 @@ def read_tensor(facts: Facts, default_name: str) -> Tensor:
     tensor = Tensor(name if type(name) is str else str(name), shape, dtype)
     if len(facts) > _BASIC_KEYS or "bytes" not in facts or "tensor" not in facts:
         tensor.category = one_of(facts, "category", CATEGORIES)
-        tensor.role = one_of(facts, "role", ("labels",))
-        tensor.layer, tensor.count = str(facts.get("layer") or ""), natural(facts, "count", 1)
-        if (value := facts.get("value")) is not None and np.shape(value) == shape:  # else the shape was edited
-            tensor.value = np.asarray(value)
+        tensor.role = one_of(facts, "role", ("labels",)) if "role" in facts else None
+        tensor.layer, tensor.count = (
+            str(facts.get("layer") or ""),
+            natural(facts, "count", 1) if "count" in facts else 1,
+        )
+        if (value := facts.get("value")) is not None and (array := np.asarray(value)).shape == shape:
+            tensor.value = array  # one of another shape is stale: the shape was edited
     return tensor
 
 

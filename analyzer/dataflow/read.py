@@ -31,7 +31,7 @@ def read_step(dataflow: nx.DiGraph[Any]) -> Step:
         step = Step(
             graph,
             one_of(facts, "mode", get_args(Mode)) or ("training" if trains else "inference"),
-            max(natural(facts, "batch", 1), 1),
+            natural(facts, "batch", 1),
             one_of(facts, "runtime", get_args(RuntimeName)) or "plain",
             str(facts.get("runtime_version", "")),
             natural(facts, "parameters", 0) if "parameters" in facts else sum(weights),

@@ -15,7 +15,7 @@ from floodmark.solution import largest
 def smaller_batch(source: Source, analysis: Analysis) -> Change | None:
     step = analysis.step
     stateful = any(layer.config.get("stateful") for layer in step.layers)
-    if step.batch == 1 or stateful:
+    if step.batch <= 1 or stateful:
         return None
     batch = -(-step.batch // 2)
     if analysis.fits is False:

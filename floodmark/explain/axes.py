@@ -102,7 +102,13 @@ class Axes:
                 axes.append((BATCH, size))
             elif size in lengths and (not is_feature or self.is_attention(held)):
                 axes.append((STEPS, size))
-            elif BATCH not in named and index == 0 and size % batch == 0 and size > batch and not self._batch_in(shape):
+            elif (
+                BATCH not in named
+                and index == 0
+                and 0 < batch < size
+                and size % batch == 0
+                and not self._batch_in(shape)
+            ):
                 axes += [(BATCH, batch), (STEPS if size // batch in lengths else "", size // batch)]
             else:
                 axes.append((self._feature_name(held) if index == len(shape) - 1 else "", size))

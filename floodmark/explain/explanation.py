@@ -94,7 +94,7 @@ def _largest_layers(live: LiveSet) -> Iterator[str]:
 
 
 def _growth(analysis: Analysis, live: LiveSet, device: Device) -> Iterator[str]:
-    if not analysis.step.framework or live.held[0].category == "dataset":
+    if not (analysis.step.framework and analysis.step.layers) or live.held[0].category == "dataset":
         return
     per_step = {id(item) for item in sequence_gradients(live)}
     by_batch: Counter[int] = Counter()

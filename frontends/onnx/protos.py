@@ -122,7 +122,13 @@ def node_proto(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
     proto.output.extend([name and f"o{slot}" for slot, name in enumerate(node.outputs)])
     known = schema.attributes if node.attrs else {}
     for name, value in node.attrs.items():
-        if name in known and value != ():
+        if name not in known or value == ():
+            continue
+        if type(value) is int:  # make_attribute takes longer than the inference
+            proto.attribute.add(name=name, type=AttributeProto.INT, i=value)
+        elif type(value) is tuple and type(value[0]) is int:
+            proto.attribute.add(name=name, type=AttributeProto.INTS, ints=value)
+        else:
             stored = _tensor_proto(value) if isinstance(value, Fact) else value
             proto.attribute.append(helper.make_attribute(name, stored))
     return proto

@@ -1,4 +1,4 @@
-"""Shape rules for the standard ops where ONNX's own is missing, or would wrap around at 2^63.
+"""Shape rules for the standard ops where ONNX's own is missing, would wrap around at 2^63, or is asked too often.
 
 A rule that returns None leaves the node to ONNX. `RULES` take symbolic shapes too.
 """
@@ -31,6 +31,40 @@ def matmul_shape(left: Dims | None, right: Dims | None) -> Dims | None:
 
 def _arithmetic(node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
     return None if node.attrs else [Fact(inputs[0].dtype, broadcast(inputs[0].shape, inputs[1].shape))]
+
+
+def _convolution(node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
+    """The usual case: explicit padding, and a kernel of a known size."""
+    kernel, like = (inputs[3], inputs[7]) if node.op == "QLinearConv" else (inputs[1], inputs[0])
+    image, attrs, axes = inputs[0].shape, node.attrs, kernel.rank - 2
+    if image is None:
+        return [Fact(like.dtype)]
+    if axes < 1 or len(image) != kernel.rank or not kernel.resolved or attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    window, pads = kernel.sizes[2:], attrs.get("pads", (0,) * 2 * axes)
+    strides, dilations = attrs.get("strides", (1,) * axes), attrs.get("dilations", (1,) * axes)
+    if attrs.get("kernel_shape", window) != window or min(pads) < 0 or min(*strides, *dilations) < 1:
+        return None
+    sizes = []
+    for size, *each in zip(image[2:], pads[:axes], pads[axes:], window, strides, dilations, strict=True):
+        before, after, width, stride, dilation = each
+        sizes.append((size + before + after - (width - 1) * dilation - 1) // stride + 1 if type(size) is int else None)
+    return [Fact(like.dtype, (image[0], kernel.sizes[0], *sizes))] if all(n is None or n > 0 for n in sizes) else None
+
+
+def _transpose(node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
+    shape, axes = inputs[0].shape, node.attrs.get("perm")
+    if shape is None or not axes or sorted(axes) != list(range(len(shape))):
+        return None
+    return [Fact(inputs[0].dtype, tuple([shape[axis] for axis in axes]))]
+
+
+def _quantize(node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
+    """The result has the type of the last argument: the zero point, or in dequantizing the scale."""
+    like = inputs[2:3] if node.op == "QuantizeLinear" else inputs[1:2]
+    if not like or not like[0].dtype or inputs[1].dtype != "float32" or node.attrs.get("output_dtype"):
+        return None
+    return [Fact(like[0].dtype, inputs[0].shape)]
 
 
 def _normalization(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
@@ -131,6 +165,9 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _arithmetic),
     **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), _normalization),
     "MatMul": lambda node, inputs: [Fact(inputs[0].dtype, matmul_shape(inputs[0].shape, inputs[1].shape))],
+    **dict.fromkeys(("Conv", "QLinearConv"), _convolution),
+    "Transpose": _transpose,
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantize),
     "BatchNormalization": _batch_normalization,
     "Dropout": _dropout,
     "STFT": _spectrogram,

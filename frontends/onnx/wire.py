@@ -84,7 +84,9 @@ class _Reader:
         return tag, number if form == _DELIMITED else 0, header + digits
 
     def varint(self) -> tuple[int, bytes]:
-        number, digits = 0, b""
+        if (digits := self.file.read(1)) < b"\x80" and digits:
+            return digits[0], digits
+        number = digits[0] & 127 if digits else 0
         while len(digits) < 10 and (byte := self.file.read(1)):
             number |= (byte[0] & 127) << 7 * len(digits)
             digits += byte

@@ -13,7 +13,7 @@ import floodmark
 from floodmark import FloodmarkError, analyze
 from tests.floodmark.graphs import graph_of, op_nodes, plain_peak, random_graph, tensor, two_branches
 from tests.floodmark.schemas import validate
-from tests.frontends.onnx_models import block, convolutions, growing_loop
+from tests.frontends.onnx_models import block, convolutions, growing_loop, model
 
 
 def tagger():
@@ -156,6 +156,12 @@ def test_every_runtime_takes_a_callers_order(build, options):
     report = analyze(graph, order=op_nodes(graph)).to_dict()
     assert (report["order"]["kind"], report["order"]["runtime_peak_bytes"]) == ("given", analyze(graph).peak_bytes)
     assert any("picks its own order" in warning for warning in report["warnings"])
+
+
+def test_an_empty_batch_is_reported():
+    proto = model("(float[0, 5] x, float[7, 5] w) => (float[0, 7] y) { y = Gemm<transB = 1>(x, w) }")
+    report = analyze(proto).to_dict()
+    assert (report["batch"], report["peak_bytes"]) == (0, 7 * 5 * 4)
 
 
 def test_a_graph_cannot_be_resized():
