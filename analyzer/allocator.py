@@ -28,6 +28,7 @@ class Pool:
         self.in_use = 0  # with rounding, and the slack of chunks that were not split
         self.peak_in_use = 0  # the "peak" of tf.config.experimental.get_memory_info
         self.size = 0  # the highest address used; with growth, the sum of the regions
+        self.regions: list[int] = []  # where each starts
         self._growth = growth
         self._next_region = self.first_region
         self._next_address = 0
@@ -79,6 +80,7 @@ class Pool:
             region *= 2
         self._next_region = region if region > self._next_region else 2 * region
         self._add_hole(self._next_address, region)
+        self.regions.append(self._next_address)
         self._next_address += region + ALIGNMENT  # regions never merge
         self.size += region
 
@@ -111,4 +113,5 @@ def replay(timeline: Timeline, device: Device, pool: Pool | None = None) -> Pool
         pool.free(ending.pop(step, []))
         for end, size, count in starting.get(step, ()):
             ending[end] += pool.allocate(size, count)
+    pool.free(ending.pop(len(timeline.steps), []))
     return pool

@@ -1,10 +1,15 @@
 """Errors that bad input causes. Code tells them apart by type and fields, never by their text."""
 
 from collections.abc import Hashable, Iterable
+from typing import Any
 
 
 class FloodmarkError(Exception):
     """Bad input. The message is a line or two that name the cause and the way out."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For the way from a program's process. The default would call __init__ with the message alone."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class InvalidGraphError(FloodmarkError):

@@ -14,11 +14,13 @@ Shape = tuple[int, ...]
 Phase = Literal["forward", "backward", "update"]
 Category = Literal["weights", "optimizer_state", "inputs", "activations", "gradients", "scratch", "dataset"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
-# A frontend marks the labels. The scheduler marks a kernel's scratch, and a variable's value before its update.
-TensorRole = Literal["labels", "scratch", "old_value"]
+# A frontend marks the labels, and what an earlier part of a program holds. The analyzer marks a prediction's results,
+# a kernel's scratch, and a variable's value before its update.
+TensorRole = Literal["labels", "earlier", "results", "scratch", "old_value"]
 OpRole = Literal["loss", "metrics", "optimizer"]
 
 UNTYPED = "Op"  # the type of a node that states none; it has a kernel on every device
+RELEASE = "Release"  # in an eager step: the program lets go of this op's inputs
 
 
 @dataclass(slots=True, eq=False)

@@ -8,12 +8,27 @@ from dataclasses import dataclass, field, replace
 from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Op, Tensor
 from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.step import Step
 from floodmark.analyzer.timeline import Lifetime, Timeline
-from floodmark.analyzer.units import MIB
+from floodmark.analyzer.units import KIB, MIB
 
 # Resident bytes after a tiny model has run on the CPU. For TensorFlow, see benchmarks/data/fit_copies.json.
 TENSORFLOW_PROCESS, ONNXRUNTIME_PROCESS = 660 * MIB, 56 * MIB
 CUDA_LIBRARIES = 500 * MIB  # with cuBLAS and cuDNN loaded; measured under JAX (docs/gpus.md)
+# What tracing, optimising and instantiating a function leaves for each op; eagerly, a kernel and the Python objects.
+# Both are measured on models with tiny tensors: python -m benchmarks.programs process.
+_BYTES_PER_OP, _BYTES_PER_EAGER_OP = 42 * KIB, 2 * KIB
+
+
+def function_bytes(step: Step) -> int:
+    """What a TensorFlow process keeps of a step that it has run."""
+    return sum(1 for _ in step.graph.walk()) * (
+        _BYTES_PER_EAGER_OP if step.runtime == "tensorflow_eager" else _BYTES_PER_OP
+    )
+
+
+def tensorflow_process(step: Step, has_card: bool) -> int:
+    return (step.process_bytes or TENSORFLOW_PROCESS) + function_bytes(step) + CUDA_LIBRARIES * has_card
 
 
 @dataclass

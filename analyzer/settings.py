@@ -10,7 +10,7 @@ from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Shape, Tensor
 
 Mode = Literal["training", "inference"]
-RuntimeName = Literal["tensorflow", "xla", "onnxruntime", "torch_eager", "plain"]
+RuntimeName = Literal["tensorflow", "tensorflow_eager", "xla", "onnxruntime", "torch_eager", "plain"]
 OrderChoice = Literal["runtime", "minimal"] | tuple[Hashable, ...]  # or the graph's op nodes, in a caller's order
 
 
@@ -32,11 +32,13 @@ class Settings:
     runtime: RuntimeName | None = None
     ort_optimization: Literal["none", "all"] = "all"
     order: OrderChoice = "runtime"
+    stage: int | None = None  # of a program, from 1
     card: Card | None = None
     place: tuple[tuple[str, Device], ...] = ()  # glob patterns of layers
     host_memory: int | None = None
     dataset: tuple[Tensor, ...] = ()
     streamed: bool = False  # the dataset stays on disk
+    collects: bool = True  # a prediction keeps the results of all its batches
     edits: tuple[Edit, ...] = ()
 
     @property

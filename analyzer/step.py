@@ -48,7 +48,12 @@ class Step:
     optimizer: str | None = None
     loss: str | None = None
     compile_arguments: dict[str, object] = field(default_factory=dict)  # the trainer's other arguments, where plain
+    editable: bool = False  # its frontend can build it again with the edits that advice tries
     dataset: tuple[Tensor, ...] = ()  # arrays in RAM that came with the model
+    kept_arrays: tuple[Tensor, ...] = ()  # others in RAM, of which the step makes no copy
+    results: tuple[Tensor, ...] = ()  # of all batches, which a prediction collects and joins
+    process_bytes: int = 0  # resident beside the step, where the frontend knows
+    loading_bytes: int = 0  # the most that its program held beyond that before the first step
     alternatives: list[Step] = field(default_factory=list)  # other readings of the model, which widen the range
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

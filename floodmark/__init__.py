@@ -21,3 +21,10 @@ __all__ = [
     "load",
     "solve",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext floodmark`."""
+    from floodmark.notebook import register
+
+    register(shell)

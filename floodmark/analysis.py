@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.host import TENSORFLOW_PROCESS, add_arrays
+from floodmark.analyzer.host import TENSORFLOW_PROCESS, HostArrays, add_arrays, function_bytes, total_bytes
 from floodmark.analyzer.orders.ordering import Ordering, execute_in_order
 from floodmark.analyzer.placement import layer_devices, refuse_gpu, request_devices, uses_host
 from floodmark.analyzer.progress import announce
+from floodmark.analyzer.results import add_results
 from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtime_choice import runtime_for_graph
 from floodmark.analyzer.runtimes import runtime_for
@@ -19,7 +21,19 @@ from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Framework, Step
 from floodmark.analyzer.timeline import Timeline
 from floodmark.frontends.datasets import held_arrays
+from floodmark.frontends.programs.messages import Stage
+from floodmark.frontends.programs.source import ProgramSource
 from floodmark.frontends.source import Source
+
+
+@dataclass(frozen=True)
+class StageOutcome:
+    number: int
+    stage: Stage
+    batch: int
+    peak: int
+    required: int
+    fits: bool | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +42,7 @@ class Analysis:
     step: Step
     execution: Execution
     ordering: Ordering | None = None  # None in the runtime's own order
+    stages: tuple[StageOutcome, ...] = ()  # of a program; `settings.stage` is the one that the rest describes
 
     @property
     def device(self) -> Device:
@@ -41,7 +56,11 @@ class Analysis:
     @property
     def fits(self) -> bool | None:
         verdicts = [verdict for device in self.execution.demands if (verdict := self.fits_on(device)) is not None]
-        return all(verdicts) if verdicts else None
+        return all(verdicts) and all(outcome.fits for outcome in self.stages) if verdicts else None
+
+    @property
+    def stage(self) -> Stage | None:
+        return next((outcome.stage for outcome in self.stages if outcome.number == self.settings.stage), None)
 
     @property
     def critical_device(self) -> Device:
@@ -71,15 +90,64 @@ class Analysis:
         return least * (1000 - thousandths) <= room < worst
 
 
-def run(source: Source | None, settings: Settings) -> Analysis:
-    """With no source, only the dataset is judged."""
+def run(source: Source | None, settings: Settings, one_call: bool = False) -> Analysis:
+    """With no source, only the dataset is judged. `one_call` leaves out the stages of a program's other calls."""
     if source is None:
         return _with_dataset(_no_model(settings), "keras")
-    dataflow = source.graph(settings)
-    announce("Simulating the step")
+    stages = source.stages() if isinstance(source, ProgramSource) else []
+    if settings.stage and settings.stage > len(stages):
+        listed = f"The program has {len(stages)}" if stages else "Only a program that runs a model has stages"
+        raise FloodmarkError(f"There is no stage {settings.stage}. {listed}: see the report without --stage.")
+    if numbers := [n for n, x in enumerate(stages, 1) if settings.mode in (None, x.mode) or n == settings.stage]:
+        if one_call and settings.stage:
+            numbers = [number for number in numbers if stages[number - 1].place == stages[settings.stage - 1].place]
+        return _run_stages(source, settings, {number: stages[number - 1] for number in numbers})
+    return _run_step(source, settings)
+
+
+def _run_stages(source: Source, settings: Settings, stages: dict[int, Stage]) -> Analysis:
+    """The stage that was chosen, or else the one that needs most."""
+    analyses: dict[int, Analysis] = {}
+    failures: list[str] = []
+    for number, stage in stages.items():
+        try:
+            own = _run_step(source, _for_stage(settings, number, stages))
+            earlier = sum(function_bytes(analysis.step) for analysis in analyses.values())
+            analyses[number] = _with_host(own, reserve=own.execution.demands[HOST].reserve + earlier)
+        except FloodmarkError as error:
+            if settings.stage == number or len(stages) == 1:
+                raise
+            failures.append(f"The {stage.kind} at {stage.place} cannot be analysed: {error}")
+    if failures and not settings.stage and all(analysis.fits is not False for analysis in analyses.values()):
+        raise FloodmarkError(failures[0] + (f" For another stage, pass --stage {min(analyses)}." if analyses else ""))
+    outcomes = [
+        StageOutcome(n, stages[n], x.step.batch, x.peak, x.required(x.device), x.fits) for n, x in analyses.items()
+    ]
+    chosen = analyses[settings.stage or max(outcomes, key=lambda x: (x.fits is False, x.required, x.peak)).number]
+    others = (warning for analysis in analyses.values() for warning in analysis.step.warnings)
+    chosen.step.warnings = list(dict.fromkeys([*failures, *chosen.step.warnings, *others]))
+    return replace(chosen, settings=replace(settings, stage=chosen.settings.stage), stages=tuple(outcomes))
+
+
+def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Settings:
+    """Sizes apply to every stage; with one chosen, only to it and to those of its call that have its batch."""
+    stage, chosen = stages[number], stages.get(settings.stage or 0)
+    own = replace(settings, stage=number, mode=settings.mode if number == settings.stage else None)
+    if chosen and stage.place != chosen.place:
+        return replace(own, batch=None, input_shapes={}, order="runtime")
+    is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
+    if (chosen.batch != stage.batch) if chosen else is_shape_check:
+        own = replace(own, batch=None)
+    if not chosen and stage.call in ("eager", "tf.function") and stage.kind != "training":
+        own = replace(own, optimizer=None, loss=None)
+    return own
+
+
+def _run_step(source: Source, settings: Settings) -> Analysis:
+    traced = source.graph(settings) if source.framework == "keras" else None  # tracing makes garbage to collect
     with collector_paused():
-        step = read_step(dataflow)
-        del dataflow  # a large graph takes more memory than its simulation
+        step = read_step(traced or source.graph(settings))
+        announce("Simulating the step")
         moved = layer_devices((layer.name for layer in step.layers), settings.place)
         for reading in (step, *step.alternatives):
             _assign(reading, moved, settings, handed_back=source.framework is None)
@@ -88,7 +156,18 @@ def run(source: Source | None, settings: Settings) -> Analysis:
         for_others = settings if settings.order == "minimal" else replace(settings, order="runtime")
         for alternative in step.alternatives:
             execution = _widened(execution, execute_in_order(alternative, for_others, runtime_for)[0])
-    return _with_dataset(Analysis(settings, step, execution, ordering), step.framework)
+    if step.results and settings.collects:
+        execution = add_results(execution, step.results, total_bytes(step.graph.outputs))
+    if step.kept_arrays:
+        execution = add_arrays(execution, HostArrays(list(step.kept_arrays)))
+    analysis = _with_dataset(Analysis(settings, step, execution, ordering), step.framework)
+    return _with_host(analysis, allocator=max(analysis.execution.demands[HOST].allocator, step.loading_bytes))
+
+
+def _with_host(analysis: Analysis, **changes: int) -> Analysis:
+    demands = analysis.execution.demands
+    changed = {**demands, HOST: replace(demands[HOST], **changes)}
+    return replace(analysis, execution=replace(analysis.execution, demands=changed))
 
 
 def _assign(step: Step, moved: dict[str, Device], settings: Settings, handed_back: bool) -> None:

@@ -16,6 +16,7 @@ from floodmark.analyzer import progress
 from floodmark.analyzer.cards import all_cards, reserve_bytes
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import format_bytes
+from floodmark.frontends.keras.environment import ONLY_TO_ANALYSE
 from floodmark.frontends.muting import STDERR, STDOUT, muted
 from floodmark.output import check_destination, write_whole
 from floodmark.report.record import SCHEMA
@@ -44,8 +45,22 @@ _OPTIONS = (
     click.option("--by", metavar="layer|op|tensor", help="The rows of the report's table. Default: layer."),
     click.option("--custom-objects", metavar="MODULE", help="The module or .py file with a saved model's own layers."),
     click.option("--trust", is_flag=True, help="Let a saved model run the code that it holds."),
+    click.option("--stage", metavar="N", help="The step of a program to describe. Default: the one that needs most."),
     _json_option,
 )
+
+
+class _PassingArguments(click.Command):
+    """What follows the model and -- is the program's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        own, passed = args[:cut], args[cut + 1 :]
+        if passed and not isinstance(self.make_parser(ctx).parse_args(own[:])[0].get("model"), str):
+            own, passed = [*own, "--", passed[0]], passed[1:]
+        rest = super().parse_args(ctx, own)
+        ctx.params["args"] = passed
+        return rest
 
 
 def _with_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -60,13 +75,13 @@ def commands() -> None:
     """How much memory a neural network needs, and why, without running it.
 
     MODEL is a .onnx, .keras or .h5 file, a Keras config, a SavedModel folder, FILE.py:FUNCTION, FILE.py:VARIABLE,
-    a training script, a pasted model.summary(), or - for standard input.
+    a script or notebook, a pasted model.summary(), or - for standard input. A script's own arguments follow --.
 
     Exit status: 0 done, and it fits; 1 it does not fit; 2 bad input.
     """
 
 
-@commands.command()
+@commands.command(cls=_PassingArguments)
 @click.argument("model", required=False)
 @_with_options
 @_html_option
@@ -78,7 +93,7 @@ def analyze(model: str | None, as_json: bool, html: Path | None, **options: Any)
     return _finish(report, report, html, as_json)
 
 
-@commands.command()
+@commands.command(cls=_PassingArguments)
 @click.argument("model")
 @click.option("--for", "target", default="batch", metavar="batch|device|NAME", help="NAME is as in --dim.")
 @_with_options
@@ -91,7 +106,7 @@ def solve(model: str, target: str, as_json: bool, html: Path | None, **options: 
     return _finish(solution, solution.report, html, as_json)
 
 
-@commands.command()
+@commands.command(cls=_PassingArguments)
 @click.argument("model", required=False)
 @_with_options
 @_html_option
@@ -103,7 +118,7 @@ def advise(model: str | None, as_json: bool, html: Path | None, **options: Any) 
     return _finish(advice, advice.report, html, as_json)
 
 
-@commands.command()
+@commands.command(cls=_PassingArguments)
 @click.argument("model", required=False)
 @click.option("--log", required=True, metavar="FILE", help="The error as pasted, or - for standard input.")
 @_with_options
@@ -189,9 +204,7 @@ def _working() -> Iterator[None]:
 
 
 def main() -> NoReturn:
-    # This process exists only to analyse: it needs no GPU, and models TensorFlow whatever Keras is set to.
-    os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1", TF_ENABLE_ONEDNN_OPTS="0")
-    os.environ.pop("TF_USE_LEGACY_KERAS", None)
+    os.environ.update(ONLY_TO_ANALYSE)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

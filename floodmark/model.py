@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from floodmark.analysis import run
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.machine import write_machine
 from floodmark.analyzer.dataflow.read import read_step
@@ -18,8 +19,9 @@ from floodmark.analyzer.step import Step
 from floodmark.analyzer.unroll import unroll as written_out
 from floodmark.frontends.detect import open_source
 from floodmark.frontends.graph import GraphSource
+from floodmark.frontends.programs.source import ProgramSource
 from floodmark.frontends.source import Source
-from floodmark.options import Options, merged, settings_from
+from floodmark.options import Options, arguments, merged, settings_from
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -38,6 +40,8 @@ class Model:
         A loop is one node with a `body`, unless it is unrolled.
         """
         _, settings, _ = prepare(self, {})
+        if isinstance(self._source, ProgramSource) and self._source.stages():
+            settings = run(self._source, settings).settings  # of the stage that the report describes
         shared = self._source.graph(settings)
         with collector_paused():
             step = read_step(shared)
@@ -64,6 +68,8 @@ def _detach(step: Step) -> None:
 
 def prepare(model: object, options: Options) -> tuple[Source | None, Settings, Options]:
     """The source, the settings and the options in force. There is no source for a dataset alone."""
+    if isinstance(model, Model) and options.get("args") and arguments(options) != arguments(model._options):
+        raise FloodmarkError("A loaded program has its arguments already. Give args to floodmark.load.")
     options = merged(model._options if isinstance(model, Model) else {}, options)
     settings = settings_from(options)
     if model is None:
@@ -72,7 +78,18 @@ def prepare(model: object, options: Options) -> tuple[Source | None, Settings, O
         source = model._source
     else:
         custom_objects, trust = options.get("custom_objects"), bool(options.get("trust"))
-        source = open_source(model, onnx_passes, custom_objects=custom_objects, trust=trust)
+        source = open_source(
+            model,
+            onnx_passes,
+            custom_objects=custom_objects,
+            trust=trust,
+            settings=settings,
+            arguments=arguments(options),
+        )
+    if arguments(options) and not isinstance(source, ProgramSource):
+        raise FloodmarkError(
+            f"Only a script takes arguments, such as {arguments(options)[0]!r}. Leave out what follows --."
+        )
     if isinstance(source, GraphSource):  # it names the machine that it was made for
         card = settings.card if "device" in options else source.card
         settings = replace(settings, card=card, host_memory=settings.host_memory or source.host_memory)

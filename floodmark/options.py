@@ -16,7 +16,7 @@ Listing = Literal["layer", "op", "tensor"]  # the rows of a report's table
 
 
 class Options(TypedDict, total=False):
-    """Each is a command-line option of the same name; `dims` is --dim. None means the default."""
+    """Each is a command-line option of the same name; `dims` is --dim, and `args` follow --. None means the default."""
 
     mode: str | None
     batch: int | str | None
@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     by: str | None
     custom_objects: str | None
     trust: bool | None
+    stage: int | str | None
+    args: Sequence[str] | None
 
 
 def merged(base: Options, changes: Options) -> Options:
@@ -66,11 +68,19 @@ def settings_from(options: Options) -> Settings:
         runtime=_choice(options.get("runtime"), "--runtime", ("tensorflow", "xla", "onnxruntime")),
         ort_optimization=_choice(options.get("ort_optimization"), "--ort-optimization", ("none", "all")) or "all",
         order=_order(options.get("order")),
+        stage=None if (stage := options.get("stage")) is None else parse_count(stage, "--stage"),
         card=_card(options.get("device")),
         place=tuple((pattern, DEVICES[_choice(str(to), "--place", list(DEVICES))]) for pattern, to in place.items()),
         host_memory=None if memory is None else parse_size(memory, "--host-memory"),
         dataset=tuple(parse_array(array, f"array {number}") for number, array in enumerate(arrays, start=1)),
     )
+
+
+def arguments(options: Options) -> tuple[str, ...]:
+    given = options.get("args") or ()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise FloodmarkError(f"args takes a list of words, such as ['--epochs', '3'], not {given!r}.")
+    return tuple(map(str, given))
 
 
 def listing(options: Options) -> Listing:

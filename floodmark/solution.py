@@ -42,12 +42,12 @@ class Solution(Result):
     def _view(self) -> RenderableType:
         from rich.console import Group
 
-        from floodmark.report.terminal import VERDICT_STYLES, notes_view, plain, summary_view
+        from floodmark.report.terminal import VERDICT_STYLES, assumptions_view, plain, summary_view
 
         answer, *details = self._explanation
         opening = (plain(answer, VERDICT_STYLES[self.value is not None]), *map(plain, details))
         record = self.report._record
-        return Group(*opening, "", summary_view(record), notes_view(record.assumptions, record.warnings))
+        return Group(*opening, "", summary_view(record), assumptions_view(record.assumptions))
 
     def __repr__(self) -> str:
         return f"<floodmark.Solution {self._target}={self.value!r}>"
@@ -61,6 +61,9 @@ def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> S
         search = largest(target, source, settings)
         value, analysis = search.value, search.analyses[search.value or min(search.analyses)]
         sentences = _describe(target, search)
+        if analysis.stages:
+            sentences += _lines_to_change(analysis, search.value) if target == "batch" and search.value else []
+            analysis = run(source, analysis.settings) if settings.stage else analysis
     return Solution(target, value, report_on(analysis, by), sentences)
 
 
@@ -76,12 +79,14 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
     def analyse(size: int) -> Analysis:
         announce(f"Trying {target} {size:,}")
         if target != "batch" or target in settings.dims:
-            return run(source, replace(settings, dims={**settings.dims, target: size}, batch=other_batch))
-        return run(source, replace(settings, batch=size))
+            return run(
+                source, replace(settings, dims={**settings.dims, target: size}, batch=other_batch), one_call=True
+            )
+        return run(source, replace(settings, batch=size), one_call=True)
 
     other_batch = None if target == "batch" else settings.batch
     try:
-        first = run(source, settings)
+        first = run(source, settings, one_call=True)
         start = first.step.batch if target == "batch" else first.step.dims.get(target)
     except UnboundDimensionError as error:
         if target not in error.names:
@@ -89,6 +94,8 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
         start = None
     if start is None:
         first, start = analyse(_FIRST_TRY), _FIRST_TRY
+    if len(first.stages) > 1:  # each has had a batch of its own
+        first = analyse(start)
     search = Search(analyse, start, first, degree=1 if target == "batch" else 2)
     search.run()
     if search.low == LARGEST:
@@ -104,6 +111,12 @@ def _describe(target: str, search: Search) -> list[str]:
     beyond = search.tried[search.high]
     reason = f"it {_shortfall(beyond)}." if isinstance(beyond, Analysis) else f"it cannot be built: {beyond}"
     return [f"The largest {target} that fits is {search.value:,}.", f"At {search.high:,} {reason}"]
+
+
+def _lines_to_change(analysis: Analysis, batch: int) -> list[str]:
+    stages = [outcome.stage for outcome in analysis.stages if outcome.batch == batch]
+    too_large = [stage for stage in stages if stage.batch > batch]
+    return [f"Change the batch of the {x.kind} at {x.place}, now {x.batch:,}." for x in too_large or stages[:1]]
 
 
 def _smallest_card(source: Source, settings: Settings) -> tuple[str | None, Analysis, list[str]]:
@@ -126,7 +139,8 @@ def _shortfall(analysis: Analysis) -> str:
     device = analysis.critical_device
     needed, capacity = analysis.required(device), analysis.capacity(device) or 0
     over = format_bytes(needed - capacity)
-    return f"needs {format_bytes(needed)} on {memory_of(device)}, {over} more than there is"
+    stage = f" in the {analysis.stage.kind} at {analysis.stage.place}" if analysis.stage else ""
+    return f"needs {format_bytes(needed)} on {memory_of(device)}{stage}, {over} more than there is"
 
 
 def _largest_part(analysis: Analysis) -> str:

@@ -26,7 +26,7 @@ def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, free_on_g
         f"{format_bytes(total_bytes(kept + transient))} in all while it starts and {format_bytes(total_bytes(kept))} "
         "after. A keras.utils.PyDataset that slices the arrays makes none."
     )
-    if free_on_gpu is not None and size > free_on_gpu:
+    if free_on_gpu is not None and 0 <= free_on_gpu < size:
         held.warnings.append(
             f"The dataset is counted in RAM only. TensorFlow may also put NumPy input ({format_bytes(size)}) on the "
             'GPU whole, where it has no room ("Dst tensor is not initialized"). A keras.utils.PyDataset avoids that.'

@@ -3,21 +3,24 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends import text
 from floodmark.frontends.formats import HDF5, PYTORCH_EXPORT, WEIGHTS_ONLY, ZIP, is_onnx, is_saved_model, refuse_foreign
 from floodmark.frontends.graph import GraphSource
-from floodmark.frontends.keras.function import function_builder
-from floodmark.frontends.keras.python_target import python_builder
+from floodmark.frontends.keras.function import function_builder, is_model
 from floodmark.frontends.keras.source import KerasSource
 from floodmark.frontends.keras.twin import twin_builder
+from floodmark.frontends.programs.messages import Job
+from floodmark.frontends.programs.reading import program_at
+from floodmark.frontends.programs.source import ProgramSource
 from floodmark.frontends.saved import files
 from floodmark.frontends.saved.config import Saved, looks_like_config, read_config
-from floodmark.frontends.saved.source import SavedModelSource, saved_builder
+from floodmark.frontends.saved.source import SavedModelSource, saved_source
 from floodmark.frontends.source import PassesFor, Source
 from floodmark.frontends.summary.parse import parse_tables
 from floodmark.frontends.summary.powershell import with_table_restored
@@ -28,28 +31,35 @@ _KINDS = (
 )
 _UNKNOWN = "is not a model that floodmark reads."
 _HEAD_BYTES = 4096
+_DEFAULTS = Settings()
 
 
 def open_source(
-    model: object, passes_for: PassesFor, *, custom_objects: str | None = None, trust: bool = False
+    model: object,
+    passes_for: PassesFor,
+    *,
+    custom_objects: str | None = None,
+    trust: bool = False,
+    settings: Settings = _DEFAULTS,
+    arguments: tuple[str, ...] = (),
 ) -> Source:
     """Opens a path, "FILE.py:NAME", "-", a Keras model, a function that returns one, an ONNX ModelProto or a graph.
 
     `custom_objects` names the module or Python file that defines a saved model's own layers, and `trust` lets a
-    saved model run the code that it holds.
+    saved model run the code that it holds. A program runs once, with its `arguments` and under `settings`.
     """
+    if isinstance(model, Job):
+        return ProgramSource(replace(model, settings=settings))
     if isinstance(model, str | os.PathLike):
-        return _Opener(passes_for, custom_objects, trust).given(os.fsdecode(model))
+        return _Opener(passes_for, custom_objects, trust, settings, arguments).given(os.fsdecode(model))
     if _is_instance(model, "onnx", "ModelProto"):
         return _onnx(model, passes_for)
     if _is_instance(model, "networkx", "Graph"):
         return GraphSource(cast(Any, model))
-    if _is_instance(model, "keras", "Model"):
+    if is_model(model):
         return KerasSource(twin_builder(model))
     if _is_instance(model, "torch.nn", "Module"):
         raise FloodmarkError(f"This is a PyTorch model. {PYTORCH_EXPORT}")
-    if _is_instance(model, "tf_keras", "Model"):
-        raise FloodmarkError("This is a Keras 2 model. Save it with model.save('model.h5'), and give that file.")
     if callable(model) and not _is_instance(model, "keras", "Layer"):
         return KerasSource(function_builder(model))
     raise FloodmarkError(
@@ -68,6 +78,8 @@ class _Opener:
     passes_for: PassesFor
     custom_objects: str | None
     trust: bool
+    settings: Settings
+    arguments: tuple[str, ...]
 
     def given(self, given: str) -> Source:
         if given == "-":
@@ -78,7 +90,7 @@ class _Opener:
         try:
             target = re.fullmatch(r"(.+):([^\W\d][\w.]*)", str(path))
             if target and not path.exists() and Path(target[1]).is_file():
-                return KerasSource(python_builder(Path(target[1]), target[2]))
+                return self._program(Path(target[1]), target[2])
             if not given or not path.exists():
                 raise FloodmarkError(f"There is no file {target[1] if target else given!r}. {_KINDS}")
             if path.is_dir():
@@ -111,8 +123,8 @@ class _Opener:
         if not text.is_text(head):
             kind = WEIGHTS_ONLY if re.search(r"\.(data-\d+-of-\d+|index)$", path.name) else f"{_UNKNOWN} {_KINDS}"
             raise FloodmarkError(f"{path} {kind}")
-        if path.suffix.lower() == ".py":  # by its name alone, because running a file has to be asked for
-            return KerasSource(python_builder(path, None))
+        if path.suffix.lower() in (".py", ".ipynb"):  # by its name alone, because running a file has to be asked for
+            return self._program(path, None)
         return self._text(text.decode(text.read_bytes(path)), str(path))
 
     def _stream(self, data: bytes, label: str) -> Source:
@@ -126,9 +138,7 @@ class _Opener:
     def _text(self, raw: str, label: str) -> Source:
         content = text.normalise(with_table_restored(raw))
         if re.match(r'\s*\{\s*"cells"', content):
-            raise FloodmarkError(
-                f"{label} is a notebook. Make it a script with `jupyter nbconvert --to script`, and give that."
-            )
+            raise FloodmarkError(f"{label} is a notebook. To have it run, give it as a file whose name ends in .ipynb.")
         if looks_like_config(content):
             return self._saved(read_config(content, label))
         if tables := parse_tables(content):
@@ -143,8 +153,11 @@ class _Opener:
             )
         raise FloodmarkError(f"{label} {_UNKNOWN} {_KINDS}")
 
+    def _program(self, path: Path, name: str | None) -> Source:
+        return ProgramSource(replace(program_at(path, self.settings), name=name, arguments=self.arguments))
+
     def _saved(self, saved: Saved) -> Source:
-        return KerasSource(saved_builder(saved, self.custom_objects, self.trust))
+        return saved_source(saved, self.custom_objects, self.trust)
 
 
 def _onnx(model: Any, passes_for: PassesFor) -> Source:

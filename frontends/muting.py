@@ -1,11 +1,13 @@
-"""Keeps what native code and child processes print out of the output."""
+"""Keeps what a model's code and native libraries print out of the output."""
 
 import contextlib
 import io
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 STDOUT, STDERR = 1, 2
 
@@ -21,6 +23,29 @@ def muted(descriptor: int) -> Iterator[io.TextIOWrapper]:
         finally:
             _flush(descriptor)
             os.dup2(original.fileno(), descriptor)
+
+
+@contextlib.contextmanager
+def thread_muted() -> Iterator[None]:
+    """Drops what this thread prints from Python. Other threads print as before."""
+    streams = {name: _OthersOnly(getattr(sys, name)) for name in ("stdout", "stderr")}
+    vars(sys).update(streams)
+    try:
+        yield
+    finally:
+        for name, stream in streams.items():
+            stream.thread = None  # someone may have kept it
+            if getattr(sys, name) is stream:
+                setattr(sys, name, stream.real)
+
+
+class _OthersOnly:
+    def __init__(self, real: Any) -> None:
+        self.real, self.sink = real, io.TextIOWrapper(io.BytesIO(), encoding="utf-8", errors="replace")
+        self.thread: int | None = threading.get_ident()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.sink if threading.get_ident() == self.thread else self.real, name)
 
 
 def _flush(descriptor: int) -> None:

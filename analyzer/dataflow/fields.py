@@ -25,7 +25,7 @@ def read_tensor(facts: Facts, default_name: str) -> Tensor:
     tensor = Tensor(name if type(name) is str else str(name), shape, dtype)
     if len(facts) > _BASIC_KEYS or "bytes" not in facts or "tensor" not in facts:
         tensor.category = one_of(facts, "category", CATEGORIES)
-        tensor.role = one_of(facts, "role", ("labels",)) if "role" in facts else None
+        tensor.role = one_of(facts, "role", ("labels", "earlier")) if "role" in facts else None
         tensor.layer, tensor.count = (
             str(facts.get("layer") or ""),
             natural(facts, "count", 1) if "count" in facts else 1,

@@ -13,6 +13,10 @@ def runtime_for(step: Step, settings: Settings) -> Runtime:
             from floodmark.analyzer.runtimes.tensorflow import TensorFlow
 
             return TensorFlow(step, settings)
+        case "tensorflow_eager":
+            from floodmark.analyzer.runtimes.tensorflow.eager import TensorFlowEager
+
+            return TensorFlowEager(step, settings)
         case "xla":
             from floodmark.analyzer.runtimes.xla import Xla
 

@@ -13,6 +13,7 @@ from floodmark.analyzer.devices import HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
+from floodmark.frontends.programs.messages import Place
 from floodmark.frontends.source import Source
 from floodmark.options import Listing
 from floodmark.report.record import SCHEMA
@@ -39,6 +40,7 @@ class _Row(NamedTuple):
     fits: bool | None
     cost: str
     code: str
+    place: Place | None  # of the call in a program that it changes
 
 
 class Advice(Result):
@@ -51,15 +53,17 @@ class Advice(Result):
     def _document(self) -> dict[str, Any]:
         facts = {"schema": SCHEMA, "peak_bytes": self.report.peak_bytes, "fits": self.report.fits}
         rows = [{**row._asdict(), "device": row.device.name} for row in self._rows]
+        for row in rows:
+            row.update(place._asdict() if (place := row.pop("place")) else {})
         return {**facts, "advice": rows, "report": self.report._document()}
 
     def _view(self) -> RenderableType:
         from rich.console import Group
 
-        from floodmark.report.terminal import VERDICT_STYLES, Code, notes_view, plain, summary_view
+        from floodmark.report.terminal import VERDICT_STYLES, Code, assumptions_view, plain, summary_view
 
         rows, record = self._rows, self.report._record
-        parts: list[RenderableType] = [summary_view(record), notes_view(record.assumptions, record.warnings)]
+        parts: list[RenderableType] = [summary_view(record), assumptions_view(record.assumptions)]
         if not rows:
             parts += ["", plain("No change that floodmark knows saves 5% or more.", "bold")]
         elif self.report.fits is False and not any(row.fits for row in rows):
@@ -68,7 +72,7 @@ class Advice(Result):
             verdict = {True: "; it fits", False: "; it still does not fit", None: ""}[row.fits]
             where = " of RAM" if row.device == HOST and record.device.is_gpu else ""
             effect = f"Saves {format_bytes(row.saved_bytes)}{where}; the peak is then {format_bytes(row.peak_bytes)}"
-            title = plain(f"{number}. {row.title}", "bold")
+            title = plain(f"{number}. {row.title}{f' (at {row.place})' if row.place else ''}", "bold")
             lines = plain(f"{effect}{verdict}.", VERDICT_STYLES[row.fits]), plain(f"Cost: {row.cost}.")
             parts += ["", title, *lines, "", Code(row.code)]
         return Group(*parts)
@@ -78,7 +82,8 @@ class Advice(Result):
 
 
 def advise_on(source: Source | None, settings: Settings, by: Listing) -> Advice:
-    baseline = run(source, settings)
+    whole = run(source, settings)
+    baseline = run(source, whole.settings, one_call=True) if len(whole.stages) > 1 else whole
     trials = Trials(source, baseline)
     singles = trials.singly([*dataset.changes(baseline), *_model_changes(source, baseline)])
     smaller = source and batch.smaller_batch(source, baseline)
@@ -87,7 +92,7 @@ def advise_on(source: Source | None, settings: Settings, by: Listing) -> Advice:
     if baseline.fits is False and not any(trial.analysis.fits for trial in found):
         combination = trials.combined(singles, batch.smaller_batch)
         found = [combination, *found] if combination else found
-    return Advice(report_on(baseline, by), [_row(trials, trial, baseline) for trial in found])
+    return Advice(report_on(whole, by), [_row(trials, trial, baseline, whole) for trial in found])
 
 
 def _model_changes(source: Source | None, baseline: Analysis) -> Iterable[Change]:
@@ -102,7 +107,7 @@ def _model_changes(source: Source | None, baseline: Analysis) -> Iterable[Change
     return onnx.changes(source, baseline)
 
 
-def _row(trials: Trials, trial: Trial, baseline: Analysis) -> _Row:
+def _row(trials: Trials, trial: Trial, baseline: Analysis, whole: Analysis) -> _Row:
     changes, after = trial.changes, trial.analysis
     saved, device = trials.saving(trial)
     costs = [change.cost for change in changes]
@@ -110,6 +115,9 @@ def _row(trials: Trials, trial: Trial, baseline: Analysis) -> _Row:
         costs.append(f"each step copies {format_bytes(copied)} more between host and GPU")
     if after.device.is_gpu and after.required(HOST) > _MORE_RAM * baseline.required(HOST):
         costs.append(f"the host then needs {format_bytes(after.required(HOST))} of RAM")
+    tried = {outcome.number for outcome in baseline.stages}
+    failing = [outcome for outcome in whole.stages if outcome.fits is False and outcome.number not in tried]
+    costs += [f"the {x.stage.kind} at {x.stage.place} needs a change too (see --stage {x.number})" for x in failing]
     titles = [change.title for change in changes]
     return _Row(
         kind="+".join(change.kind for change in changes),
@@ -120,7 +128,8 @@ def _row(trials: Trials, trial: Trial, baseline: Analysis) -> _Row:
         required_bytes=after.required(after.device),
         saved_bytes=saved,
         device=device,
-        fits=after.fits,
+        fits=False if failing else after.fits,
         cost="; ".join(costs),
         code="\n\n".join(change.code for change in changes),
+        place=baseline.stage.place if baseline.stage else None,
     )

@@ -38,6 +38,10 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
             f"parts = [{{name: x[i : i + {batch}] for name, x in feed.items()}} for i in starts]\n"
             "outputs = [session.run(None, part) for part in parts]"
         )
+    elif (stage := analysis.stage) and (step.mode == "inference" or not step.editable):
+        name = "validation_batch_size" if stage.kind == "validation" else "batch_size"
+        code = f"{name} = {batch}  # for the {stage.kind} at line {stage.place.line}"
+        cost += "; each update sees the smaller batch" if step.mode == "training" else ""
     elif step.mode == "inference":
         code = f"outputs = model.predict(x, batch_size={batch})"
     else:

@@ -30,8 +30,17 @@ import numpy as np
 
 x = np.load("x.npy", mmap_mode="r")  # read from disk as it is used; run one slice of it at a time"""
 
+_BY_BATCH = """\
+def results_of_each_batch(model, x, batch_size):
+    # Loop over this in place of predict. Write each result to disk, or keep only what you need, such as argmax(-1).
+    for start in range(0, len(x), batch_size):
+        yield model.predict_on_batch(x[start : start + batch_size])"""
+
 
 def changes(analysis: Analysis) -> Iterator[Change]:
+    if analysis.step.results:
+        title, cost = "Handle the results batch by batch", "they are never all in memory"
+        yield Change("results", title, cost, 1, _BY_BATCH, lambda settings: replace(settings, collects=False))
     if analysis.settings.dataset or analysis.step.dataset:
         code = _MAP if analysis.step.framework == "onnx" else _STREAM.format(batch=analysis.step.batch)
         title, cost = "Stream the dataset from disk", "time to read each batch"

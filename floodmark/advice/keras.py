@@ -38,6 +38,8 @@ _LIGHTER: tuple[tuple[Literal["RMSprop", "SGD"], str, tuple[str, ...] | None], .
 
 def changes(analysis: Analysis) -> Iterator[Change]:
     step = analysis.step
+    if not step.editable:
+        return
     yield from _mixed_precision(analysis)
     if step.layers[0].type in REBUILDABLE:
         yield from _unwrapping(step)

@@ -35,7 +35,7 @@ class Trials:
         for change in changes:
             settings = change.apply(settings)
         try:
-            return Trial(tuple(changes), run(self.source, settings))
+            return Trial(tuple(changes), run(self.source, settings, one_call=True))
         except FloodmarkError:
             return None
 

@@ -67,11 +67,11 @@ class Diagnosis(Result):
     def _view(self) -> RenderableType:
         from rich.console import Group
 
-        from floodmark.report.terminal import notes_view, paragraphs, plain
+        from floodmark.report.terminal import assumptions_view, paragraphs, plain, warnings_view
 
         headline, *rest = self._outcome.explanation
-        notes = notes_view(self._outcome.assumptions, self._outcome.warnings)
-        return Group(plain(headline, "bold"), paragraphs("Why", rest), notes)
+        warnings, assumptions = warnings_view(self._outcome.warnings), assumptions_view(self._outcome.assumptions)
+        return Group(plain(headline, "bold"), warnings, paragraphs("Why", rest), assumptions)
 
     def __repr__(self) -> str:
         return f"<floodmark.Diagnosis failed_bytes={self.failed_bytes} cause={self.cause!r}>"

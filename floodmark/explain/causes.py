@@ -64,7 +64,7 @@ def names(layers: Iterable[str]) -> str:
 
 def causes(live: LiveSet) -> list[str]:
     finders = (_wrappers, _attention, _softmax, _one_hot_labels, _large_weights, _lost_cudnn, _timesteps, _sequences)
-    return [sentence for finder in finders for sentence in finder(live)]
+    return [sentence for finder in (_leftovers, *finders) for sentence in finder(live)]
 
 
 def sequence_gradients(live: LiveSet) -> list[Held]:
@@ -74,6 +74,17 @@ def sequence_gradients(live: LiveSet) -> list[Held]:
 
 def is_timesteps(item: Held) -> bool:
     return item.count > 1 and item.op_type != IN_FLIGHT
+
+
+def _leftovers(live: LiveSet) -> Iterator[str]:
+    results, earlier = ([h for h in live.held if h.life.tensor.role == role] for role in ("results", "earlier"))
+    if live.share(results) >= CULPRIT:
+        yield (
+            f"The results of predict are the cause ({live.amount(results)}): it keeps those of every batch, and then "
+            "joins them in a copy. No batch size helps with that."
+        )
+    if live.share(earlier) >= CULPRIT:
+        yield f"The rest of the program holds {live.amount(earlier)}: other models, an optimizer, or earlier results."
 
 
 def _wrappers(live: LiveSet) -> Iterator[str]:

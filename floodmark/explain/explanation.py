@@ -64,8 +64,12 @@ def _moment(analysis: Analysis, live: LiveSet, device: Device) -> str:
         for name, size in parts.most_common(3)
         if size * 20 >= live.peak
     ]
-    when = f"in {_PHASES[op.phase]}, at {op.layer}" if op.layer else "before the first step"
+    when = f"in {_PHASES[op.phase]}, at {op.layer}" if op.layer else _between_steps(step)
     return f"The peak of {format_bytes(live.peak)} comes {when}. It is {', '.join(shares)}."
+
+
+def _between_steps(step: int) -> str:
+    return "after the last batch" if step else "before the first step"
 
 
 def _largest_layers(live: LiveSet) -> Iterator[str]:

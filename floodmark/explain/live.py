@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from floodmark.analysis import Analysis
 from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import CATEGORIES, Category, Op, Shape
+from floodmark.analyzer.graph import CATEGORIES, Category, Op, Shape, TensorRole
 from floodmark.analyzer.timeline import IN_FLIGHT, Lifetime
 
 
@@ -32,20 +32,31 @@ class Held:
     @property
     def is_shapeless(self) -> bool:
         """Scratch and cuDNN's reserve are plain bytes."""
-        return len(self.shape) == 1 and self.life.op is not None and self.life.tensor.dtype in ("uint8", "int8")
+        is_made = self.life.op is not None or self.life.tensor.role in ("earlier", "results")
+        return len(self.shape) == 1 and is_made and self.life.tensor.dtype in ("uint8", "int8")
 
     @property
     def op_type(self) -> str:
         return self.life.op.type if self.life.op else _RESIDENT_TYPES.get(self.category, "Variable")
 
 
-_RESIDENT_TYPES: dict[Category, str] = {"inputs": "Input", "dataset": "Array", "scratch": "Const"}
+_RESIDENT_TYPES: dict[Category, str] = {
+    "inputs": "Input",
+    "dataset": "Array",
+    "scratch": "Const",
+    "activations": "Result",
+}
 _RESIDENT_REASONS: dict[Category, str] = {
     "weights": "the layer's weights",
     "optimizer_state": "the optimizer's state",
     "inputs": "the batch",
     "dataset": "the dataset",
     "scratch": "a constant or counter of the step",
+}
+_ROLE_REASONS: dict[TensorRole | None, str] = {
+    "labels": "the labels",
+    "earlier": "another part of the program",
+    "results": "the results of predict",
 }
 
 
@@ -79,9 +90,9 @@ def written_out_layers(analysis: Analysis) -> set[str]:
 def kept_for(life: Lifetime, running: Op | None = None, spent: bool = False) -> str:
     """Why it is alive while `running` runs. `spent` tells that its last reader has run by then."""
     maker, reader = life.op, life.last_reader
+    if life.tensor.role in _ROLE_REASONS:
+        return _ROLE_REASONS[life.tensor.role]
     if maker is None or life.category in ("weights", "optimizer_state", "inputs", "dataset"):
-        if life.tensor.role == "labels":
-            return "the labels"
         return _RESIDENT_REASONS.get(life.category, "the whole step")
     if life.tensor.role == "scratch":
         return f"the scratch of {maker.type}"

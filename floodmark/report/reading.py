@@ -60,7 +60,7 @@ def _contradictions(report: dict[str, Any]) -> Iterator[str]:
     for key in ("peak_bytes", "peak_range_bytes", "required_bytes", "breakdown"):
         if report[key] != getattr(record.compute, key):
             yield f"its {key} is not that of the compute device"
-    verdicts = [use.fits for use in record.devices.values() if use.fits is not None]
+    verdicts = [use.fits for use in (*record.devices.values(), *(record.stages or ())) if use.fits is not None]
     if record.fits != (all(verdicts) if verdicts else None):
         yield "its verdict is not that of its devices"
     if sum(tensor.bytes for tensor in record.at_peak) != record.compute.peak_bytes:

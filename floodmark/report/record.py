@@ -76,6 +76,17 @@ class PeakRow(NamedTuple):
         return {"count" if key == "copies" else key: value for key, value in row.items()}
 
 
+class StageRow(NamedTuple):
+    number: int
+    kind: str
+    file: str
+    line: int
+    batch: int
+    peak_bytes: int
+    required_bytes: int
+    fits: bool | None
+
+
 class OrderUsed(NamedTuple):
     kind: str
     exact: bool | None
@@ -101,6 +112,8 @@ class Record:
     tensors: list[TensorRow] | None
     at_peak: list[PeakRow]
     order: OrderUsed | None
+    stages: list[StageRow] | None
+    stage: int | None  # the number of the one that the rest describes
     explanation: list[str]
     assumptions: list[str]
     warnings: list[str]
@@ -117,7 +130,7 @@ class Record:
 
 def to_json(record: Record) -> Json:
     compute = record.compute
-    listed = {"layers": record.layers, "ops": record.ops, "tensors": record.tensors}
+    listed = {"layers": record.layers, "ops": record.ops, "tensors": record.tensors, "stages": record.stages}
     return {
         "schema": SCHEMA,
         "mode": record.mode,
@@ -136,6 +149,7 @@ def to_json(record: Record) -> Json:
         **{key: [row._asdict() for row in rows] for key, rows in listed.items() if rows is not None},
         "at_peak": [row.to_json() for row in record.at_peak],
         **({"order": record.order._asdict()} if record.order else {}),
+        **({"stage": record.stage} if record.stage else {}),
         "explanation": record.explanation,
         "assumptions": record.assumptions,
         "warnings": record.warnings,
@@ -158,6 +172,8 @@ def from_json(data: Json) -> Record:
         tensors=_rows(TensorRow, data["tensors"]) if "tensors" in data else None,
         at_peak=_rows(PeakRow, ({**row, "copies": row["count"]} for row in data["at_peak"])),
         order=_row(OrderUsed, data["order"]) if "order" in data else None,
+        stages=_rows(StageRow, data["stages"]) if "stages" in data else None,
+        stage=data.get("stage"),
     )
 
 
@@ -166,7 +182,7 @@ def _device_json(use: DeviceUse, phases: list[Phase]) -> Json:
     return {**use._asdict(), "timeline": points}
 
 
-_Row = TypeVar("_Row", DeviceUse, LayerRow, OpRow, TensorRow, PeakRow, OrderUsed)
+_Row = TypeVar("_Row", DeviceUse, LayerRow, OpRow, TensorRow, PeakRow, StageRow, OrderUsed)
 
 
 def _row(kind: type[_Row], data: Json) -> _Row:

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from floodmark.analysis import Analysis
+from floodmark.analysis import Analysis, StageOutcome
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.devices import HOST, Device
 from floodmark.analyzer.orders.ordering import Ordering
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.explanation import explain, which_memory
 from floodmark.explain.live import Held, held_at_peak
-from floodmark.report.record import DeviceUse, LayerRow, OpRow, OrderUsed, PeakRow, Record, TensorRow
+from floodmark.report.record import DeviceUse, LayerRow, OpRow, OrderUsed, PeakRow, Record, StageRow, TensorRow
 from floodmark.report.verdict import memory_of
 
 
@@ -34,6 +34,8 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
         tensors=_tensors(analysis) if with_tensors else None,
         at_peak=[peak_row(item) for item in held],
         order=_order(analysis.ordering) if analysis.ordering else None,
+        stages=[_stage(outcome) for outcome in analysis.stages] or None,
+        stage=analysis.settings.stage,
         explanation=[*which_memory(analysis), *explain(analysis, held)],
         assumptions=[*step.assumptions, *(card.notes if card else ()), *execution.assumptions],
         warnings=[*step.warnings, *execution.warnings, *_close_calls(analysis)],
@@ -97,6 +99,12 @@ def _tensors(analysis: Analysis) -> list[TensorRow]:
         TensorRow(x.tensor.name, x.layer, x.device.name, x.category, x.nbytes, x.buffer, x.start, x.end - 1)
         for x in lifetimes
     ]
+
+
+def _stage(outcome: StageOutcome) -> StageRow:
+    file, line = outcome.stage.place
+    figures = outcome.batch, outcome.peak, outcome.required, outcome.fits
+    return StageRow(outcome.number, outcome.stage.kind, file, line, *figures)
 
 
 def _order(ordering: Ordering) -> OrderUsed:

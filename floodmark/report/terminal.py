@@ -13,7 +13,7 @@ from rich.text import Text
 
 from floodmark.analyzer.graph import Phase
 from floodmark.analyzer.units import format_bytes
-from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, TensorRow
+from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, StageRow, TensorRow
 from floodmark.report.verdict import headline, subject, verdicts
 
 _TENSOR_ROWS = 8
@@ -57,11 +57,24 @@ def as_text(view: RenderableType) -> str:
 def summary_view(record: Record) -> Group:
     lines = (plain(line, VERDICT_STYLES[fits]) for fits, line in verdicts(record))
     opening = (plain(headline(record), "bold"), plain(subject(record), "dim"), *lines)
-    return Group(*opening, paragraphs("Why", record.explanation))
+    stages = [_stages(record.stages)] if record.stages and len(record.stages) > 1 else []
+    return Group(*opening, warnings_view(record.warnings), *stages, paragraphs("Why", record.explanation))
 
 
-def notes_view(assumptions: Sequence[str], warnings: Sequence[str]) -> Group:
-    return Group(paragraphs("Assumptions", assumptions), paragraphs("Warnings", warnings, "yellow"))
+def warnings_view(warnings: Sequence[str]) -> Group:
+    return paragraphs("Warnings", warnings, "yellow")
+
+
+def assumptions_view(assumptions: Sequence[str]) -> Group:
+    return paragraphs("Assumptions", assumptions)
+
+
+def _stages(stages: list[StageRow]) -> Group:
+    def row(x: StageRow) -> tuple[object, ...]:
+        sizes, verdict = map(format_bytes, (x.peak_bytes, x.required_bytes)), {True: "yes", False: "no", None: ""}
+        return x.number, x.kind, f"{x.file}:{x.line}", f"{x.batch:,}", *sizes, verdict[x.fits]
+
+    return table("The program's steps", (">stage", "kind", "at", ">batch", ">peak", ">needs", "fits"), map(row, stages))
 
 
 def report_view(record: Record) -> Group:
@@ -72,7 +85,7 @@ def report_view(record: Record) -> Group:
         parts.append(_tensors(record.tensors))
     elif record.layers:
         parts.append(_layers(record.layers) if record.ops is None else _ops(record.ops))
-    return Group(*parts, notes_view(record.assumptions, record.warnings))
+    return Group(*parts, assumptions_view(record.assumptions))
 
 
 def _breakdown(record: Record) -> Group:

@@ -2,7 +2,7 @@
 
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.units import format_bytes
-from floodmark.report.record import OrderUsed, Record
+from floodmark.report.record import OrderUsed, Record, StageRow
 
 
 def memory_of(device: Device) -> str:
@@ -22,7 +22,13 @@ def subject(record: Record) -> str:
     if not record.layers:
         return "a dataset alone"
     dims = [f"{name}={value:,}" for name, value in record.dims.items() if name != "batch"]
-    facts = [record.mode, f"batch {record.batch:,}", *dims, f"{record.parameters:,} parameters"]
+    stage = next((stage for stage in record.stages or () if stage.number == record.stage), None)
+    facts = [
+        _named(stage) if stage else record.mode,
+        f"batch {record.batch:,}",
+        *dims,
+        f"{record.parameters:,} parameters",
+    ]
     version = f" ({record.runtime_version})" if record.runtime_version else ""
     return f"{', '.join(facts)}; runtime {record.runtime}{version}"
 
@@ -42,11 +48,18 @@ def verdicts(record: Record) -> list[tuple[bool | None, str]]:
             close = ", but it is close" if use.close else ""
             opening = f"{verdict}{close}: needs {needs} of {format_bytes(use.capacity_bytes)}"
         lines.append((use.fits, f"{opening} ({parts} for {rest})."))
+    for stage in record.stages or ():
+        if stage.fits is False and stage.number != record.stage:
+            lines.append((False, f"The {_named(stage)} does not fit: see --stage {stage.number}."))
     if record.transfer_bytes:
         lines.append((None, f"Each step copies {format_bytes(record.transfer_bytes)} between host and GPU."))
     if record.order:
         lines.append((None, _order(record.order, record.runtime)))
     return lines
+
+
+def _named(stage: StageRow) -> str:
+    return f"{stage.kind} at {stage.file}:{stage.line}"
 
 
 def _order(order: OrderUsed, runtime: str) -> str:

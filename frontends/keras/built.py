@@ -16,6 +16,7 @@ class Built:
     dims: dict[str, int] = field(default_factory=dict)  # the builder's integer arguments, as used
     batch: int | None = None  # from a call of fit
     data: tuple[Any, ...] | None = None  # (x,), (x, y) or (x, y, weights): nests of tf.TensorSpec, with a batch axis
+    evaluates: bool = False  # its inference is a test step, with labels, loss and metrics
     dataset: tuple[Tensor, ...] = ()
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

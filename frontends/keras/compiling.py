@@ -9,8 +9,8 @@ from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.feed import loss_name
 
 PRECISIONS = ("float32", "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
 _LOSS_FOR_ACTIVATION = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy"}
@@ -25,22 +25,20 @@ def policy_named(precision: str) -> Any:
 def apply_precision(model: Any, precision: str) -> None:
     """For a model that the global policy did not reach: one that was loaded, or built earlier."""
     policy = policy_named(precision)
+    if internals.is_keras_2(model):
+        raise FloodmarkError("--precision cannot change a Keras 2 model. Set its policy in the code that builds it.")
     if model.dtype_policy.name == precision and any(layer.dtype_policy.name == precision for layer in model.layers):
         return
-    for layer in model._flatten_layers():
+    for layer in internals.all_layers(model):
         if isinstance(layer, keras.layers.InputLayer) or "float" not in layer.compute_dtype:
             continue
-        # Normalisation layers keep float32 variables, which they do not cast, under a half-precision policy.
-        for variable in layer._trainable_variables + layer._non_trainable_variables:
-            if variable._autocast and variable.dtype == layer.variable_dtype != policy.variable_dtype:
-                variable._dtype, variable._value = policy.variable_dtype, None
-                variable._initialize_with_initializer(keras.initializers.Zeros())
+        internals.retype_variables(layer, policy.variable_dtype)
         layer.dtype_policy = policy
 
 
 def ensure_compiled(built: Built, settings: Settings) -> None:
     model = built.model
-    compiled = getattr(model, "compiled", False)
+    compiled, keras = internals.is_compiled(model), internals.keras_of(model)
     optimizer, loss = getattr(model, "optimizer", None), getattr(model, "loss", None)
     if compiled and not (settings.optimizer or settings.loss or settings.precision):
         return
@@ -56,15 +54,16 @@ def ensure_compiled(built: Built, settings: Settings) -> None:
     elif not compiled and type(model).train_step is keras.Model.train_step:
         loss = _likely_loss(model)
         built.assumptions.append(f"The model is not compiled: the loss is taken to be {loss_name(loss)} (see --loss).")
-    options = dict(model._compile_config.config) if compiled and hasattr(model, "_compile_config") else {}
+    options = dict(internals.compile_options(model)) if compiled else {}
     if settings.loss and options.get("metrics") != ["accuracy"]:
-        options["metrics"] = model._compile_metrics = None  # they may expect the other loss's labels
+        options["metrics"] = None  # they may expect the other loss's labels
+        internals.forget_metrics(model)
     keras.Model.compile(model, **options | {"optimizer": optimizer, "loss": loss})
 
 
 def plain_arguments(model: Any) -> dict[str, object]:
     """The metrics and loss weights, where they can be written down as literals."""
-    given = model._compile_config.config if hasattr(model, "_compile_config") else {}
+    given = internals.compile_options(model)
     values = {name: given.get(name) for name in ("loss_weights", "metrics", "weighted_metrics")}
     return {
         name: json.loads(json.dumps(value))
@@ -79,9 +78,29 @@ def fresh(optimizer: Any) -> Any:
 
 def optimizers_of(model: Any) -> list[Any]:
     """A custom `train_step` may use several, under any name."""
-    found = {id(item): item for item in vars(model).values() if isinstance(item, keras.Optimizer)}
+    found = {id(item): item for item in vars(model).values() if is_optimizer(item)}
     inner = [item.inner_optimizer for item in found.values() if hasattr(item, "inner_optimizer")]
     return [*found.values(), *inner]
+
+
+def is_optimizer(item: object) -> bool:
+    return not isinstance(item, type) and hasattr(type(item), "apply_gradients")
+
+
+def slots_of(optimizer: Any) -> list[Any]:
+    variables = optimizer.variables
+    return list(variables if isinstance(variables, list) else variables())  # a method in Keras 2's legacy optimizers
+
+
+def stored(variable: Any) -> Any:
+    """The TensorFlow variable that holds it."""
+    return variable.value if isinstance(variable, keras.Variable) else variable
+
+
+def loss_name(loss: Any) -> str:
+    if tree.is_nested(loss):
+        return ", ".join(loss_name(part) for part in tree.flatten(loss) if part is not None)
+    return str(loss if isinstance(loss, str) else getattr(loss, "name", None) or getattr(loss, "__name__", "custom"))
 
 
 def _named(lookup: Any, name: str, kind: str, examples: str) -> Any:
@@ -92,11 +111,11 @@ def _named(lookup: Any, name: str, kind: str, examples: str) -> Any:
 
 
 def _likely_loss(model: Any) -> Any:
-    outputs = getattr(model, "_outputs", None)
-    last = [y._keras_history.operation for y in outputs] if outputs else model.layers[-1:]
+    outputs = internals.symbolic_outputs(model)
+    last = [made[0] for y in tree.flatten(outputs) if (made := internals.origin(y))] or model.layers[-1:]
     losses = [_LOSS_FOR_ACTIVATION.get(_activation(layer), "mean_squared_error") for layer in last]
-    if outputs and len(losses) > 1:
-        return tree.pack_sequence_as(model._outputs_struct, losses)
+    if len(losses) > 1:
+        return tree.pack_sequence_as(outputs, losses)
     return losses[0] if losses else "mean_squared_error"
 
 

@@ -84,14 +84,14 @@ class Converter:
                 continue
             inputs = [self._lookup(scope, by_name, source) for source in node.input if source[0] != "^"]
             first = len(ops)
-            scope[node.name] = self._emit_node(node, prefix + node.name, inputs, ops)
+            scope[node.name] = self.emit_node(node, prefix + node.name, inputs, ops)
             made[node.name] = ops[first:]
             after = tuple(op for source in sorted(node.input) if source[0] == "^" for op in made.get(source[1:], ()))
             for op in made[node.name]:
                 op.after += after
         return scope
 
-    def _emit_node(self, node: Any, name: str, inputs: list[Value], ops: list[Op]) -> list[Value]:
+    def emit_node(self, node: Any, name: str, inputs: list[Value], ops: list[Op]) -> list[Value]:
         if node.op in _CALLS or node.op in self.functions:
             function = node.attr["f"].func.name if node.op in _CALLS else node.op
             return self._inline(function, inputs, f"{name}/", ops)

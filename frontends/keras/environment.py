@@ -1,9 +1,8 @@
-"""Loads TensorFlow quietly, and shields the caller's process from what building a model does."""
+"""Loads TensorFlow quietly, and keeps a trace in the caller's process from touching the caller's threads."""
 
 import contextlib
 import importlib
 import importlib.util
-import io
 import logging
 import os
 import random
@@ -17,11 +16,15 @@ import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
-from floodmark.frontends.muting import STDERR, muted
+from floodmark.frontends.keras.versions import newer_versions, refuse_old_versions
+from floodmark.frontends.muting import STDERR, muted, thread_muted
+from floodmark.frontends.patching import wrapped_here
 
 NEEDS_EXTRA = 'Keras models need TensorFlow. In floodmark\'s folder, run: pip install ".[keras]"'
+# For a process that exists only to analyse: it needs no GPU, and models TensorFlow whatever Keras is set to.
+ONLY_TO_ANALYSE = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
-# Tracing swaps process-wide state: standard output, warning filters, random generators.
+# Replacements must be undone in the reverse of the order in which they were made.
 _LOCK = threading.RLock()
 
 
@@ -31,6 +34,15 @@ def load_tensorflow() -> None:
             _import_quietly()
         if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
             raise _wrong_backend(backend)
+        refuse_old_versions()
+        try:
+            importlib.import_module("floodmark.frontends.keras.internals")
+        except (ImportError, AttributeError) as error:
+            causes = " ".join(newer_versions())
+            raise FloodmarkError(
+                f"floodmark cannot work with this TensorFlow and Keras: {error}. {causes} "
+                'Upgrade floodmark, or run: pip install -c constraints.txt ".[keras]"'
+            ) from error
 
 
 def _import_quietly() -> None:
@@ -40,7 +52,7 @@ def _import_quietly() -> None:
         raise _wrong_backend(backend)
     announce("Loading TensorFlow")
     try:
-        with environment_kept(), muted(STDERR):  # some of its C++ logs precede its log level
+        with _environment_kept(), _native_logs_muted():  # some of its C++ logs precede its log level
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             importlib.import_module("tensorflow").config.list_physical_devices()
             importlib.import_module("keras")
@@ -49,7 +61,7 @@ def _import_quietly() -> None:
 
 
 @contextlib.contextmanager
-def environment_kept() -> Iterator[None]:
+def _environment_kept() -> Iterator[None]:
     environment = dict(os.environ)
     try:
         yield
@@ -68,23 +80,33 @@ def _wrong_backend(backend: str) -> FloodmarkError:
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
-    """One model at a time, in a fresh Keras session, with prints and warnings dropped."""
+    """One model at a time, in a fresh Keras session, with this thread's prints and warnings dropped."""
     load_tensorflow()
-    with _LOCK, _fresh_keras_state(), _random_state_kept(), _silenced(), muted(STDERR):
+    with _LOCK, _fresh_keras_state(), _own_random_numbers(), thread_muted(), _logs_dropped(), _native_logs_muted():
         yield
+
+
+def _is_alone() -> bool:
+    """What belongs to the whole process may be changed only where no other thread could notice."""
+    return threading.active_count() == 1
+
+
+def _native_logs_muted() -> contextlib.AbstractContextManager[object]:
+    return muted(STDERR) if _is_alone() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def _fresh_keras_state() -> Iterator[None]:
     """Layer numbering restarts, so that a rebuilt model keeps its names; the caller's settings still apply."""
     import keras
-    from keras.src.backend.common import global_state
 
-    state = vars(global_state.GLOBAL_STATE_TRACKER)
+    from floodmark.frontends.keras import internals
+
+    state = internals.thread_state()
     saved, floatx, layout = dict(state), keras.config.floatx(), keras.config.image_data_format()
     # Keras changes its lists and tables in place, and the caller's must come back as they were.
     state.update({name: copy(value) for name, value in saved.items() if isinstance(value, list | dict | set)})
-    for name in ("object_name_uids", "global_seed_generator", "name_scope_stack", "uninitialized_variables"):
+    for name in internals.STATE_OF_A_SESSION:
         state.pop(name, None)
     try:
         yield
@@ -96,29 +118,30 @@ def _fresh_keras_state() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(0)  # initializers draw their seeds from it
+def _own_random_numbers() -> Iterator[None]:
+    """Keras would draw its seeds from the caller's generator. A builder may seed that, which is undone if it can be."""
+    from floodmark.frontends.keras import internals
+
+    own, python_state, numpy_state, alone = random.Random(0), random.getstate(), np.random.get_state(), _is_alone()
     try:
-        yield
+        with wrapped_here(internals.DEFAULT_SEED, lambda _: own.randint(1, 10**9)):
+            yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        if alone:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 @contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    loggers = {logger: logger.disabled for logger in map(logging.getLogger, ("tensorflow", "absl"))}
-    for logger in loggers:
-        logger.disabled = True
-    try:
-        sink = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", errors="replace")
-        with (
-            contextlib.redirect_stdout(sink),
-            contextlib.redirect_stderr(sink),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            yield
-    finally:
-        for logger, disabled in loggers.items():
-            logger.disabled = disabled
+def _logs_dropped() -> Iterator[None]:
+    thread = threading.get_ident()
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(wrapped_here((warnings, "warn"), lambda *arguments, **keywords: None))
+        for logger in map(logging.getLogger, ("tensorflow", "absl")):
+            logger.addFilter(is_foreign)
+            undo.callback(logger.removeFilter, is_foreign)
+        yield

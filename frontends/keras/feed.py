@@ -9,7 +9,10 @@ from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
+from floodmark.frontends.keras.compiling import loss_name
+from floodmark.frontends.keras.trace import trace
 
 
 def input_specs(built: Built, settings: Settings, batch: int) -> Any:
@@ -40,8 +43,8 @@ def input_specs(built: Built, settings: Settings, batch: int) -> Any:
 
 
 def _input_name(x: Any) -> str | None:
-    history = getattr(x, "_keras_history", None)
-    return history.operation.name if history else x.name  # type: ignore[no-any-return]
+    made = internals.origin(x)
+    return made[0].name if made else x.name  # type: ignore[no-any-return]
 
 
 def fixed_batch(model: Any) -> int | None:
@@ -51,8 +54,7 @@ def fixed_batch(model: Any) -> int | None:
 
 
 def _symbolic_inputs(model: Any) -> Any:
-    inner = getattr(model, "_functional", None) or model  # a Sequential model wraps a Functional one
-    inputs = getattr(inner, "_inputs_struct", None)
+    inputs = internals.symbolic_inputs(model)
     return inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
 
 
@@ -60,7 +62,7 @@ def _declared_inputs(built: Built) -> Any:
     model = built.model
     if (inputs := _symbolic_inputs(model)) is not None:
         return inputs
-    if shapes := next(iter((model._build_shapes_dict or {}).values()), None):
+    if shapes := internals.shapes_built_for(model):
         built.assumptions.append("The inputs are taken to be float32: a subclassed model records only their shapes.")
         return tree.map_shape_structure(tf.TensorSpec, shapes)
     for part in model.layers:
@@ -72,12 +74,14 @@ def _declared_inputs(built: Built) -> Any:
 
 def output_specs(model: Any, inputs: Any) -> Any:
     """Builds the model if need be. None for a model that only has a `train_step`."""
-    if type(model).call is keras.Model.call:
+    if type(model).call is internals.keras_of(model).Model.call:
         return None
+    if internals.is_keras_2(model):
+        return trace(model.predict_step, (inputs,))[1]
     symbolic = tree.map_structure(lambda x: keras.KerasTensor(tuple(x.shape), x.dtype.name), inputs)
     outputs = model(symbolic)
     if any(y is not None and None in y.shape for y in tree.flatten(outputs)):
-        return keras.src.backend.compute_output_spec(model, symbolic)  # slower, but it sees inside the layers
+        return internals.output_spec(model, symbolic)  # slower, but it sees inside the layers
     return outputs
 
 
@@ -105,12 +109,6 @@ def _loss_of_each_output(model: Any, outputs: Any) -> list[Any]:
             return [loss.get(name) for name in names]
     losses = tree.flatten(loss)
     return list(losses) if len(losses) == count else [losses[0]] * count
-
-
-def loss_name(loss: Any) -> str:
-    if tree.is_nested(loss):
-        return ", ".join(loss_name(part) for part in tree.flatten(loss) if part is not None)
-    return str(loss if isinstance(loss, str) else getattr(loss, "name", None) or getattr(loss, "__name__", "custom"))
 
 
 def _is_sparse(loss: Any) -> bool:

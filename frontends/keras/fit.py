@@ -1,35 +1,25 @@
-"""Stops a training script at its first `fit`, and reads the batch and the arrays from that call."""
+"""Keeps a function that builds a model from running it: it ends at its first `fit`, and its calls give zeros."""
 
 import inspect
-import threading
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import tree
-from keras.src.legacy.saving import legacy_h5_format
-from keras.src.saving import saving_lib
-from keras.src.trainers.data_adapters import array_data_adapter, get_data_adapter
 
-from floodmark.analyzer.graph import Tensor
-from floodmark.analyzer.units import BITS
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.batches import arrays_in, batch_of, batches_of, elements
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.steps import DEFAULT_BATCH
+from floodmark.frontends.keras.weightless import before_pretending
+from floodmark.frontends.patching import wrapped_here
 
-# The last is where a hand-written training loop first shows.
-_TRAINING_METHODS = ((keras.Model, "fit"), (keras.Model, "train_on_batch"), (keras.Optimizer, "apply"))
-# Whatever a script saved would be untrained, and without its large weights.
-_SAVING = (
-    (saving_lib, "save_model"),
-    (saving_lib, "save_weights_only"),
-    (legacy_h5_format, "save_model_to_hdf5"),
-    (keras.Model, "export"),
-)
+_MOST_ZEROS = 2**26
 
 
 @dataclass
@@ -40,90 +30,71 @@ class FitCall:
 
 
 class _Stop(BaseException):
-    """Not an Exception, so that a script's own handlers let it pass."""
+    """Not an Exception, so that a function's own handlers let it pass."""
 
 
 @contextmanager
 def stopped_at_fit() -> Iterator[list[FitCall]]:
     """The block ends at the first call, which is then in the list if it is a model's. Nothing is saved in it."""
     calls: list[FitCall] = []
-    thread = threading.get_ident()
 
-    def replacement(original: Any) -> Any:
-        def stop(model: Any, *arguments: Any, **keywords: Any) -> Any:
-            if threading.get_ident() != thread:
-                return original(model, *arguments, **keywords)
-            if isinstance(model, keras.Model):
-                bound = inspect.signature(original).bind(model, *arguments, **keywords)
-                calls.append(FitCall(model, original.__name__, bound.arguments))
-            raise _Stop
+    def stop(original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> None:
+        before_pretending.get()()
+        if hasattr(owner, "fit"):
+            bound = inspect.signature(original).bind(owner, *arguments, **keywords)
+            calls.append(FitCall(owner, original.__name__, bound.arguments))
+        raise _Stop
 
-        return stop
+    models = [keras.Model, *([sys.modules["tf_keras"].Model] if "tf_keras" in sys.modules else [])]
+    with ExitStack() as undo, suppress(_Stop):
+        for hook in (
+            (keras.Optimizer, "apply"),
+            *((cls, name) for cls in models for name in ("fit", "train_on_batch")),
+        ):
+            undo.enter_context(wrapped_here(hook, stop))
+        for hook in (*internals.SAVES, *((cls, name) for cls in models[1:] for name in ("save", "save_weights"))):
+            undo.enter_context(wrapped_here(hook, lambda *arguments, **keywords: before_pretending.get()()))
+        undo.enter_context(wrapped_here((keras.Model, "__call__"), _call_on_shapes))
+        undo.enter_context(wrapped_here((keras.Model, "predict"), _predict_on_shapes))
+        yield calls
 
-    def skipped(original: Any) -> Any:
-        return lambda *arguments, **keywords: (
-            None if threading.get_ident() == thread else original(*arguments, **keywords)
-        )
 
-    savers = [(owner, name, getattr(owner, name)) for owner, name in _SAVING]
-    for owner, name, saver in savers:
-        setattr(owner, name, skipped(saver))
-    for cls, name in _TRAINING_METHODS:
-        setattr(cls, name, replacement(getattr(cls, name)))
-    try:
-        with suppress(_Stop):
-            yield calls
-    finally:
-        for cls, name in _TRAINING_METHODS:
-            delattr(cls, name)  # they are inherited
-        for owner, name, saver in savers:
-            setattr(owner, name, saver)
+def _call_on_shapes(original: Any, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def is_real(x: object) -> bool:
+        return isinstance(x, np.ndarray | internals.EagerTensor)
+
+    def symbolic(x: Any) -> Any:
+        return keras.KerasTensor(tuple(x.shape), x.dtype.name) if is_real(x) else x
+
+    if not (tf.executing_eagerly() and any(map(is_real, tree.flatten((arguments, keywords))))):
+        return original(model, *arguments, **keywords)
+    before_pretending.get()()
+    arguments, keywords = tree.map_structure(symbolic, (arguments, keywords))
+    outputs = original(model, *arguments, **keywords)
+    if elements(outputs) > _MOST_ZEROS:
+        raise FloodmarkError("The builder runs its model on much data. Only return the model, or analyse the script.")
+    return tree.map_structure(lambda y: y if y is None else tf.zeros([n or 1 for n in y.shape], y.dtype), outputs)
+
+
+def _predict_on_shapes(original: Any, model: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
+    inputs = x if internals.are_arrays(x) else keras.utils.unpack_x_y_sample_weight(next(iter(x)))[0]
+    return tree.map_structure(np.asarray, model(inputs))
 
 
 def read_fit(call: FitCall) -> Built:
-    data: list[Any] = [call.arguments.get(name) for name in ("x", "y", "sample_weight")]
-    adapt = partial(get_data_adapter, class_weight=call.arguments.get("class_weight"))
-    built = Built(call.model, assumptions=[f"The code was stopped at its first {call.method}, which gave the data."])
-    if array_data_adapter.can_convert_arrays(data[:2]):
-        samples = int(tree.flatten(data[0])[0].shape[0])
-        built.batch = (
-            min(call.arguments.get("batch_size") or DEFAULT_BATCH, samples) if call.method == "fit" else samples
-        )
-        # Keras casts and reshapes the arrays. One sample shows how, and saves copying them all.
-        first = tree.map_structure(lambda array: None if array is None else array[:1], data)
-        batch = next(iter(adapt(*first).get_tf_dataset()))
-        if call.method == "fit":
-            built.dataset = _arrays([*data, call.arguments.get("validation_data")])
-    else:
-        batch = next(iter(adapt(*data).get_tf_dataset()))
-        built.batch = int(tree.flatten(batch)[0].shape[0])
-        built.assumptions.append(
-            "Every batch is taken to be as large as the first. What the input pipeline holds in RAM is not counted "
-            "(see --dataset)."
-        )
-    inputs, *rest = batch if isinstance(batch, tuple) else (batch,)
-    built.data = _named(call.model, inputs), *tree.map_structure(_spec, [part for part in rest if part is not None])
-    return built
-
-
-def _spec(tensor: Any, name: str | None = None) -> Any:
-    return None if tensor is None else tf.TensorSpec(tensor.shape, tensor.dtype, name)
-
-
-def _named(model: Any, inputs: Any) -> Any:
-    """As the model's own inputs are, so that --input-shape NAME=... finds them."""
-    flat = tree.flatten(inputs)
-    names = sorted(inputs) if isinstance(inputs, dict) else [x.name for x in getattr(model, "inputs", None) or ()]
-    fitting = names if len(names) == len(flat) else [None] * len(flat)
-    return tree.pack_sequence_as(inputs, [_spec(x, name) for x, name in zip(flat, fitting, strict=True)])
-
-
-def _arrays(data: list[Any]) -> tuple[Tensor, ...]:
-    """Each once: an autoencoder's labels are its inputs."""
-    found = {}
-    for role, part in zip(("x", "y", "sample_weight", "validation_data"), data, strict=True):
-        for array in tree.flatten(part):
-            if hasattr(array, "__array__") and id(array) not in found:
-                dtype = array.dtype.name if hasattr(array, "dtype") else np.asarray(array[:1]).dtype.name
-                found[id(array)] = Tensor(role, tuple(array.shape), dtype if dtype in BITS else "string", "dataset")
-    return tuple(found.values())
+    given, whole = call.arguments, call.method != "fit"
+    parts = {name: given.get(name) for name in ("x", "y", "sample_weight", "validation_data")}
+    batch = batch_of(parts["x"]) if whole else given.get("batch_size")
+    steps = given.get("steps_per_epoch")
+    found = batches_of(call.model, list(parts.values())[:3], batch, steps, class_weight=given.get("class_weight"))
+    return Built(
+        call.model,
+        batch=batch_of(found.largest[0]),
+        data=found.largest[0],
+        dataset=() if whole or found.is_stream else arrays_in(parts),
+        warnings=[
+            f"The function was stopped at its first {call.method}: any validation and later calls are not analysed. "
+            "For those, give the whole script.",
+            *found.warnings,
+        ],
+    )

@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from floodmark.analyzer.graph import Graph
+from floodmark.frontends.keras import internals
 
 LONGEST_WRITTEN_OUT = 128
 GROUPS = 48
@@ -20,7 +21,7 @@ _GROUP_TAG = re.compile(r"steps_(\d+)_to_(\d+)")
 
 
 def fold_long_wrappers(model: Any) -> None:
-    for layer in model._flatten_layers():
+    for layer in internals.all_layers(model):
         if type(layer) is keras.layers.TimeDistributed:
             vars(layer)["call"] = _grouped_call(layer)
 
@@ -36,8 +37,8 @@ def _grouped_call(wrapper: Any) -> Any:
         outputs = []
         for start, stop in pairwise(steps * group // GROUPS for group in range(GROUPS + 1)):
             with tf.name_scope(f"steps_{start}_to_{stop}"):
-                options = {"training": training} if inner._call_has_training_arg else {}
-                if mask is not None and inner._call_has_mask_arg:
+                options = {"training": training} if internals.call_takes(inner, "training") else {}
+                if mask is not None and internals.call_takes(inner, "mask"):
                     options["mask"] = tf.reshape(mask[start:stop], (-1, *mask.shape[2:]))
                 outputs.append(inner.call(tf.reshape(inputs[start:stop], (-1, *inputs.shape[2:])), **options))
         joined = tf.concat(outputs, axis=0)

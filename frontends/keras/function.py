@@ -1,6 +1,7 @@
 """Models from a function that builds one."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ def function_builder(function: Callable[..., Any]) -> Builder:
     def build(settings: Settings) -> Built:
         import tensorflow as tf
 
+        from floodmark.frontends.keras.compiling import stored
         from floodmark.frontends.keras.fit import read_fit, stopped_at_fit
 
         result = None
@@ -34,7 +36,7 @@ def function_builder(function: Callable[..., Any]) -> Builder:
                 result = function(*arguments.args, **arguments.kwargs)
             built = read_fit(calls[0]) if calls else Built(require_model(result, f"{label} returned"))
         # It may hand out a model, or a part of one, that was there before and that tracing must not change.
-        if not built.model.weights or any(id(weight.value) not in made for weight in built.model.weights):
+        if not built.model.weights or any(id(stored(weight)) not in made for weight in built.model.weights):
             built.model = twin_builder(built.model)(settings).model
         arguments.apply_defaults()
         integers = {name: value for name, value in arguments.arguments.items() if type(value) is int}
@@ -50,11 +52,14 @@ def refuse_dims(settings: Settings, subject: str) -> None:
         raise FloodmarkError(f"{subject} has no argument {next(iter(settings.dims))!r} to set. Use --input-shape.")
 
 
+def is_model(value: object) -> bool:
+    """Of Keras 3 or Keras 2. It imports neither: nobody holds an instance of a class whose module is not loaded."""
+    return any(isinstance(value, getattr(sys.modules.get(name), "Model", ())) for name in ("keras", "tf_keras"))
+
+
 def require_model(value: object, subject: str) -> Any:
     """`value` if it is a Keras model, or the only model in a tuple such as (model, history)."""
-    import keras
-
-    models = [item for item in (value if isinstance(value, tuple) else [value]) if isinstance(item, keras.Model)]
+    models = [item for item in (value if isinstance(value, tuple) else [value]) if is_model(item)]
     if len(models) == 1:
         return models[0]
     if models:
@@ -62,8 +67,6 @@ def require_model(value: object, subject: str) -> Any:
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
     if "torch" in packages:
         raise FloodmarkError(f"{subject} a PyTorch model. {PYTORCH_EXPORT}")
-    if "tf_keras" in packages:
-        raise FloodmarkError(f"{subject} a Keras 2 model. Save it with model.save('model.h5'), and give that file.")
     if "onnx" in packages:
         raise FloodmarkError(f"{subject} an ONNX model. Save it with onnx.save, and give that file.")
     found = "None" if value is None else f"a {type(value).__name__}"

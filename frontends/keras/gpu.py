@@ -1,16 +1,11 @@
 """Makes the choices that Keras would make on the machine in question, whatever this one has."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
-from keras.src.backend.tensorflow import rnn
-from keras.src.trainers.trainer import BaseTrainer
-from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from floodmark.analyzer.devices import HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
@@ -18,7 +13,10 @@ from floodmark.analyzer.placement import layer_devices
 from floodmark.analyzer.runtime_choice import choose_runtime
 from floodmark.analyzer.settings import RuntimeName, Settings
 from floodmark.analyzer.step import Layer
+from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.tags import Tags
+from floodmark.frontends.keras.versions import keras_version
+from floodmark.frontends.patching import wrapped_here
 
 # Keras turns jit_compile="auto" into False on a machine with no GPU. This is as false, but can be told apart.
 _AUTO = 0
@@ -40,34 +38,32 @@ class Choice:
 @contextlib.contextmanager
 def jit_left_open() -> Iterator[None]:
     """Models compiled or loaded inside keep jit_compile="auto" undecided."""
-    from_config = BaseTrainer.compile_from_config
 
-    def load(model: Any, config: Any) -> None:
+    def load(from_config: Any, model: Any, config: Any) -> None:
         from_config(model, config)
         reopen_jit(model)
 
     with (
-        _replaced(BaseTrainer, "_resolve_auto_jit_compile", lambda model: _AUTO),
-        _replaced(BaseTrainer, "compile_from_config", load),
+        wrapped_here(internals.AUTO_JIT, lambda *_: _AUTO),
+        wrapped_here((keras.Model, "compile_from_config"), load),
     ):
         yield
 
 
 def reopen_jit(model: Any) -> None:
     """For a model that was compiled elsewhere, where False may have stood for "auto"."""
-    if getattr(model, "_jit_compile", None) is False:
-        model._jit_compile = _AUTO
-        if config := getattr(model, "_compile_config", None):
-            config.config["jit_compile"] = _AUTO
+    if internals.jit_setting(model) is False and not internals.is_keras_2(model):
+        internals.set_jit(model, _AUTO)
+        internals.compile_options(model)["jit_compile"] = _AUTO
 
 
 def cudnn_available(answer: bool) -> contextlib.AbstractContextManager[None]:
     """LSTM and GRU layers traced inside take cuDNN, or do not. Its ops trace on any machine."""
-    return _replaced(rnn, "_is_gpu_available", lambda: answer)
+    return wrapped_here(internals.HAS_GPU, lambda _: answer)
 
 
 def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
-    """As BaseTrainer._resolve_auto_jit_compile, LSTM.__init__ and GRU.__init__ do."""
+    """As Keras's `compile`, LSTM and GRU do."""
     recurrent = _recurrent_layers(tags)
     for layer, record in recurrent.items():
         if obstacles := _obstacles_to_cudnn(layer):
@@ -80,17 +76,16 @@ def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
         raise FloodmarkError("XLA compiles a step for one device. With --place, use --runtime tensorflow.")
     hindrance = _hindrance_to_xla(model, recurrent, moved)
     runtime = choose_runtime("keras", settings, compilable=not hindrance)
-    reasons = [_runtime_reason(settings.runtime, hindrance)]
+    reasons = [_runtime_reason(settings.runtime, hindrance, keras_version(model))]
     if settings.runtime != "xla":
         reasons += _cudnn_reasons(recurrent, moved)
     for layer, record in recurrent.items():
         if record.name in moved or runtime == "xla":
-            layer.use_cudnn = False  # where it is True, Keras would refuse to trace
+            internals.refuse_cudnn(layer)  # where it is True, Keras would refuse to trace
     return Choice(runtime, settings.card, moved, tuple(reasons))
 
 
-def _runtime_reason(asked: RuntimeName | None, hindrance: str | None) -> str:
-    version = f"Keras {keras.__version__}"
+def _runtime_reason(asked: RuntimeName | None, hindrance: str | None, version: str) -> str:
     if asked == "xla":
         caveat = f" {version} itself would not use it: {hindrance}." if hindrance else ""
         return f"The step is compiled by XLA, as asked.{caveat}"
@@ -109,13 +104,15 @@ def _recurrent_layers(tags: Tags) -> dict[Any, Layer]:
     return {
         part: record
         for member, record in zip(tags.members, tags.layers, strict=True)
-        for part in member._flatten_layers()
-        if isinstance(part, keras.layers.LSTM | keras.layers.GRU)
+        for part in internals.all_layers(member)
+        if isinstance(part, internals.keras_of(part).layers.LSTM | internals.keras_of(part).layers.GRU)
     }
 
 
 def _obstacles_to_cudnn(layer: Any) -> list[str]:
     """The arguments that rule cuDNN out, as they would be written."""
+    if internals.is_keras_2(layer):
+        return [] if internals.opts_into_cudnn(layer) else ["its arguments"]
     dropout = layer.cell.recurrent_dropout
     return _obstacles_at_creation(layer) + ([f"recurrent_dropout={dropout}"] if dropout else [])
 
@@ -123,7 +120,7 @@ def _obstacles_to_cudnn(layer: Any) -> list[str]:
 def _obstacles_at_creation(layer: Any) -> list[str]:
     """With none of these the layer opts out of XLA, though recurrent dropout may still keep it from cuDNN."""
     cell, tanh, sigmoid = layer.cell, keras.activations.tanh, keras.activations.sigmoid
-    accepts = partial(rnn._do_lstm_arguments_support_cudnn, unroll=False, use_bias=True)
+    accepts = internals.cudnn_takes
     accepted = {
         f'activation="{_name(cell.activation)}"': accepts(cell.activation, sigmoid),
         f'recurrent_activation="{_name(cell.recurrent_activation)}"': accepts(tanh, cell.recurrent_activation),
@@ -140,13 +137,15 @@ def _name(function: Any) -> str:
 
 
 def _hindrance_to_xla(model: Any, recurrent: dict[Any, Layer], moved: tuple[str, ...]) -> str | None:
+    if internals.is_keras_2(model):
+        return None if internals.jit_setting(model) and not moved else "Keras 2 uses XLA only with jit_compile=True"
     if able := [record.name for layer, record in recurrent.items() if not _obstacles_at_creation(layer)]:
         return f"{able[0]} opts out of XLA to leave cuDNN open to it, unless it is given use_cudnn=False"
-    if unable := [layer for layer in model._flatten_layers() if not layer.supports_jit and layer not in recurrent]:
+    if unable := [layer for layer in internals.all_layers(model) if not layer.supports_jit and layer not in recurrent]:
         return f"{unable[0].name} ({type(unable[0]).__name__}) opts out of XLA"
-    if getattr(model, "_jit_compile", None) is False:
+    if internals.jit_setting(model) is False:
         return "the model is compiled with jit_compile=False"
-    if is_op_determinism_enabled():
+    if internals.is_deterministic():
         return "op determinism is enabled"
     if moved:
         return f"XLA compiles for one device, so {moved[0]} on the CPU needs jit_compile=False"
@@ -164,18 +163,3 @@ def _cudnn_reasons(recurrent: dict[Any, Layer], moved: tuple[str, ...]) -> list[
         else f"cuDNN runs {', '.join(names)}, and takes a reserve space for the gradient, even in inference."
         for obstacles, names in groups.items()
     ]
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
-    """For this thread only: the caller's other threads may be using Keras."""
-    original, thread = getattr(owner, name), threading.get_ident()
-
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        return (stand_in if threading.get_ident() == thread else original)(*args, **kwargs)
-
-    setattr(owner, name, dispatch)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, device_properties_pb2, meta_graph_pb2, rewriter_config_pb2
-from tensorflow.python.grappler import cluster, tf_optimizer
 
 from floodmark.analyzer.devices import Card
+from floodmark.frontends.keras import internals
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _GPU = "/job:localhost/replica:0/task:0/device:GPU:0"
@@ -51,19 +50,19 @@ def optimize(graph: Any, kept: list[str], card: Card | None, on_host: Callable[[
 
 
 def _run(graph: Any, kept: list[str], card: Card | None) -> Any:
-    item = meta_graph_pb2.MetaGraphDef(graph_def=graph)
+    item = tf.compat.v1.MetaGraphDef(graph_def=graph)
     item.collection_def["train_op"].node_list.value.extend([n.name for n in graph.node if n.op == "_Retval"] + kept)
 
-    config = config_pb2.ConfigProto()
-    options, rewriter = config.graph_options.rewrite_options, rewriter_config_pb2.RewriterConfig
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    rewriter = type(options)
     options.min_graph_nodes = -1
     options.remapping = rewriter.OFF if card else rewriter.ON
     # It depends on the device's memory and on hash order, so the runtime profile models it instead.
     options.memory_optimization = rewriter.NO_MEM_OPT
     options.auto_mixed_precision_onednn_bfloat16 = rewriter.OFF
-    devices = [device_properties_pb2.NamedDevice(name=_CPU, properties={"type": "CPU"})]
+    devices: dict[str, dict[str, Any]] = {_CPU: {"type": "CPU"}}
     if card:
-        facts = {"type": "GPU", "environment": {"architecture": "{}.{}".format(*card.compute_capability)}}
-        devices.append(device_properties_pb2.NamedDevice(name=_GPU, properties=facts))
+        devices[_GPU] = {"type": "GPU", "environment": {"architecture": "{}.{}".format(*card.compute_capability)}}
     with tf.device("/CPU:0"):
-        return tf_optimizer.OptimizeGraph(config, item, verbose=False, cluster=cluster.Cluster(devices=devices))
+        return internals.grappler(config, item, devices)

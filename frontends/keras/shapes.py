@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.ops import handle_data_util
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Shape
+from floodmark.frontends.keras import internals
 
 # Shapes, axes and loop bounds are this small.
 MAX_KNOWN_ELEMENTS = 64
@@ -33,7 +32,7 @@ class Fact:
 
     def key(self) -> tuple[Any, ...]:
         value = None if self.value is None else self.value.tobytes()
-        return self.shape, self.dtype._type_enum, value, tuple(item.key() for item in self.items)
+        return self.shape, self.dtype.as_datatype_enum, value, tuple(item.key() for item in self.items)
 
 
 def known(value: Any, dtype: Any) -> Fact:
@@ -79,7 +78,7 @@ class Shapes:
         try:
             with self.scratch.as_default():
                 stand_ins = [self._stand_in(x) for x in inputs]
-                op = self.scratch._create_op_internal(node.op, stand_ins, name="op", attrs=attrs)
+                op = internals.add_op(self.scratch, node.op, stand_ins, attrs)
         except (ValueError, tf.errors.OpError) as error:
             raise _unsized(node, "its inputs' sizes depend on values") from error
         if all(y.shape.is_fully_defined() for y in op.outputs):
@@ -101,7 +100,7 @@ class Shapes:
             else:
                 self.stand_ins[key] = x = tf.compat.v1.placeholder(fact.dtype, fact.shape)
                 if fact.dtype == tf.resource and fact.items:
-                    _describe_variable(x, fact.items[0])
+                    internals.describe_handle(x, fact.items[0].shape, fact.items[0].dtype)
         return self.stand_ins[key]
 
     def _compute(self, op: Any, inputs: list[Fact]) -> list[Fact] | None:
@@ -110,7 +109,7 @@ class Shapes:
         attrs = tuple(part for attr in op.op_def.attr for part in (attr.name, op.get_attr(attr.name)))
         try:
             values = [tf.constant(fact.value, fact.dtype) for fact in inputs]
-            results = execute.execute(op.type, len(op.outputs), values, attrs, context.context())
+            results = internals.run_op(op.type, len(op.outputs), values, attrs)
         except tf.errors.OpError:
             return None
         facts = [Fact(tuple(y.shape), y.dtype) for y in results]
@@ -172,10 +171,10 @@ def _by_own_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
             return [known(len(inputs[0].shape), tf.int32)]
         case "LookupTableFindV2":  # a value for each key, shaped like the default
             return [Fact((*inputs[1].shape, *inputs[2].shape), inputs[2].dtype)]
-        case "CudnnRNNV3":  # the last two are reserve spaces, which the runtime profile sizes
+        case "CudnnRNNV3" | "CudnnRNN":  # the last ones are reserve spaces, which the runtime profile sizes
             x, h, c = inputs[:3]
             shapes = [(*x.shape[:2], h.shape[2]), h.shape, c.shape, (0,)]
-            return [*(Fact(shape, x.dtype) for shape in shapes), Fact((0,), tf.int8)]
+            return [*(Fact(shape, x.dtype) for shape in shapes), *[Fact((0,), tf.int8)] * node.op.endswith("V3")]
         case "LogicalAnd" if any(x.shape == () and x.value is not None and not x.value for x in inputs):
             return [known(False, tf.bool)] if all(x.shape == () for x in inputs) else None
     if inputs and inputs[0].dtype == tf.variant and node.op in ("ZerosLike", "OnesLike", "AddN", "AddV2"):
@@ -243,11 +242,6 @@ def _index_type(node: Any) -> Any:
 def _worth_knowing(fact: Fact) -> bool:
     limit = MAX_KNOWN_INTEGERS if fact.dtype.is_integer else MAX_KNOWN_ELEMENTS
     return prod(fact.shape) <= limit and bool(fact.dtype.is_numeric or fact.dtype.is_bool)
-
-
-def _describe_variable(handle: Any, content: Fact) -> None:
-    data = handle_data_util.create_handle_data(tf.TensorShape(content.shape), content.dtype)
-    handle_data_util.set_handle_data(handle, data)
 
 
 class UnsizedOp(FloodmarkError):

@@ -13,16 +13,15 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
-from floodmark.frontends.keras import compiling, feed, gpu
+from floodmark.frontends.keras import compiling, feed, gpu, internals, versions
+from floodmark.frontends.keras.batches import DEFAULT_BATCH
 from floodmark.frontends.keras.built import Builder, Built
 from floodmark.frontends.keras.editing import edited
 from floodmark.frontends.keras.folding import fold_long_wrappers
 from floodmark.frontends.keras.tags import Tags
-from floodmark.frontends.keras.trace import to_graph, trace
+from floodmark.frontends.keras.trace import batch_tensors, to_graph, trace, variables_of
 from floodmark.frontends.keras.vectorization import skip_tokenizing
 from floodmark.frontends.keras.weightless import RUNNABLE_BYTES, TooLargeToRun, read_absent_weight, weightless
-
-DEFAULT_BATCH = 32  # as in fit
 
 
 def make_step(builder: Builder, settings: Settings) -> Step:
@@ -37,13 +36,14 @@ def make_step(builder: Builder, settings: Settings) -> Step:
     except FloodmarkError:
         raise
     except Exception as error:
-        raise FloodmarkError(f"Tracing {built.model.name} failed: {_gist(error)}") from error
+        suspects = "".join(f" {warning}" for warning in versions.newer_versions())
+        raise FloodmarkError(f"Tracing {built.model.name} failed: {_gist(error)}{suspects}") from error
 
 
 def _build(builder: Builder, settings: Settings) -> Built:
-    """A builder that runs its model gets a second try, with real weights."""
+    """A builder that reads its weights gets a second try, with real weights."""
     for allowance in (0, RUNNABLE_BYTES):
-        keras.src.backend.common.global_state.set_global_attribute("object_name_uids", None)
+        internals.thread_state().pop(internals.LAYER_NUMBERS, None)
         with weightless(allowance) as absent:
             try:
                 return builder(settings)
@@ -57,28 +57,35 @@ def _trace_step(built: Built, settings: Settings) -> Step:
     mode = settings.mode or "training"
     if settings.precision:
         compiling.apply_precision(built.model, settings.precision)
-    if mode == "training":
+    has_loss, unedited = mode == "training" or built.evaluates, built.model
+    if has_loss:
         compiling.ensure_compiled(built, settings)
     for edit in settings.edits:
         built.model = edited(built.model, edit)
     model = built.model
+    if has_loss and not internals.is_compiled(model):
+        model.compile(**internals.compile_options(unedited))
     batch = settings.batch or built.batch or feed.fixed_batch(model) or DEFAULT_BATCH
     inputs = feed.input_specs(built, settings, batch)
     fold_long_wrappers(model)
     skip_tokenizing(built)
-    outputs = feed.output_specs(model, inputs) if mode == "training" or not model.built else None
+    outputs = feed.output_specs(model, inputs) if has_loss or not model.built else None
     if mode == "training" and type(model).train_step is keras.Model.train_step and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
-    tags = Tags(model)
+    tags = Tags()
+    tags.watch(model)
     choice = gpu.choose(model, tags, settings)
 
     announce("Tracing the step")
     with gpu.cudnn_available(choice.cudnn):
-        if mode == "training":
-            traced, data = _first_that_traces(model.train_step, feed.batches(built, inputs, outputs, batch), tags)
+        if has_loss:
+            function = model.train_step if mode == "training" else model.test_step
+            traced, data = _first_that_traces(function, feed.batches(built, inputs, outputs, batch), tags)
         else:
             traced, data = _first_that_traces(model.predict_step, [(inputs,)], tags)
-    graph, warnings = to_graph(traced, model, tags, data, choice, mode)
+    variables = variables_of([model], compiling.optimizers_of(model) if mode == "training" else [], tags)
+    fed = batch_tensors(data, {layer.name for layer in tags.layers})
+    graph, warnings = to_graph(traced, variables, fed, tags, choice)
 
     optimizer, loss = getattr(model, "optimizer", None), getattr(model, "loss", None)
     return Step(
@@ -86,25 +93,27 @@ def _trace_step(built: Built, settings: Settings) -> Step:
         mode,
         batch,
         choice.runtime,
-        f"TensorFlow {tf.__version__}, Keras {keras.__version__}",
+        versions.runtime_version(model),
         parameters=sum(prod(weight.shape) for weight in model.weights),
         layers=tags.layers,
         framework="keras",
         dims=built.dims,
         input_shapes={spec.name: tuple(spec.shape) for spec in tree.flatten(inputs)},
         optimizer=type(getattr(optimizer, "inner_optimizer", optimizer)).__name__ if optimizer else None,
-        loss=feed.loss_name(loss) if loss else None,
+        loss=compiling.loss_name(loss) if loss else None,
         compile_arguments=compiling.plain_arguments(model),
+        editable=not internals.is_keras_2(model),
         dataset=built.dataset,
+        process_bytes=versions.process_bytes(),
         assumptions=[*built.assumptions, *choice.reasons],
-        warnings=[*built.warnings, *warnings, *_unmodelled(model, settings)],
+        warnings=[*built.warnings, *warnings, *_unmodelled(model, settings), *versions.newer_versions()],
     )
 
 
 def _unmodelled(model: Any, settings: Settings) -> list[str]:
     asked = {
         "run_eagerly=True": getattr(model, "run_eagerly", False),
-        "jit_compile=True on a CPU": settings.card is None and getattr(model, "_jit_compile", None) is True,
+        "jit_compile=True on a CPU": settings.card is None and internals.jit_setting(model) is True,
     }
     return [f"{what} is not modelled: this is the step without it." for what, is_asked in asked.items() if is_asked]
 
@@ -114,7 +123,7 @@ def _first_that_traces(function: Any, candidates: Iterable[Any], tags: Tags) -> 
     for data in candidates:
         tags.forget_trace()
         try:
-            return trace(function, data), data
+            return trace(function, data)[0], data
         except (ValueError, TypeError, IndexError, KeyError, tf.errors.OperatorNotAllowedInGraphError) as error:
             errors.append(error)
     raise errors[0]

@@ -1,41 +1,42 @@
 """Traces one step of a built model into a Graph."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from keras import tree
-from tensorflow.python.framework import ops
-from tensorflow.python.framework.func_graph import func_graph_from_py_func
 
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.graph import Category, Graph, Phase, Tensor
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.pruning import prune
-from floodmark.analyzer.settings import Mode
-from floodmark.frontends.keras import grappler
+from floodmark.frontends.keras import grappler, internals
 from floodmark.frontends.keras.attribution import inherit
-from floodmark.frontends.keras.compiling import optimizers_of
+from floodmark.frontends.keras.compiling import slots_of, stored
 from floodmark.frontends.keras.convert import Converter, Value, value_of
 from floodmark.frontends.keras.folding import count_grouped_gradients
 from floodmark.frontends.keras.gpu import Choice
 from floodmark.frontends.keras.shapes import Fact
 from floodmark.frontends.keras.tags import Tags
 
+Residents = dict[int, tuple[Any, Tensor]]  # TensorFlow variables with their tensors, by the id of the variable
 
-def trace(function: Callable[[Any], Any], data: Any) -> Any:
-    """The FuncGraph of `function` on a nest of TensorSpecs. As in `fit`, AutoGraph is off."""
-    specs = tree.flatten(data)
+
+def trace(function: Callable[[Any], Any], data: Any) -> tuple[Any, Any]:
+    """The FuncGraph of `function` on a nest of TensorSpecs, and the specs of its result."""
+    specs, returned = tree.flatten(data), []
 
     def step(*tensors: Any) -> Any:
         fed = iter(tensors)
         results = function(tree.pack_sequence_as(data, [spec and next(fed) for spec in specs]))
+        returned.append(tree.map_structure(lambda y: tf.type_spec_from_value(y) if tf.is_tensor(y) else None, results))
         return [y for y in tree.flatten(results) if tf.is_tensor(y)]
 
     signature = [tf.TensorSpec(spec.shape, spec.dtype) for spec in specs if spec is not None]
-    traced = func_graph_from_py_func("step", step, None, None, signature=signature)
+    traced = internals.traced(step, signature)
     _forget_custom_gradients(traced)
-    return traced
+    return traced, returned[0]
 
 
 def _forget_custom_gradients(traced: Any) -> None:
@@ -44,28 +45,31 @@ def _forget_custom_gradients(traced: Any) -> None:
         if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
             name = op.node_def.attr["_gradient_op_type"].s.decode()
             if name.startswith("CustomGradient-"):
-                ops._gradient_registry._registry.pop(name, None)
+                internals.forget_gradient(name)
 
 
 @collector_paused()
-def to_graph(traced: Any, model: Any, tags: Tags, data: Any, choice: Choice, mode: Mode) -> tuple[Graph, list[str]]:
-    """The graph and its warnings."""
-    residents = _variables(model, tags, mode)
+def to_graph(
+    traced: Any, residents: Residents, fed: list[Tensor], tags: Tags, choice: Choice
+) -> tuple[Graph, list[str]]:
+    """The graph and its warnings. `fed` has a tensor for each argument that is no capture."""
+    residents = dict(residents)
     variables = {id(variable.handle): variable for variable in (*traced.variables, *(v for v, _ in residents.values()))}
     captured = {inner.op.name: outer for outer, inner in traced.captures}
     behind = {name: variables[id(outer)] for name, outer in captured.items() if id(outer) in variables}
 
     arguments: dict[str, Value] = {}
-    specs = iter(_batch_tensors(data, {layer.name for layer in tags.layers}))
+    specs = iter(fed)
     for x in traced.inputs:
         if (variable := behind.get(x.op.name)) is not None:
-            _, tensor = residents.pop(id(variable), _resident(variable, variable.name, "scratch", ""))
+            _, tensor = residents.pop(id(variable), resident(variable, variable.name, "scratch", ""))
             arguments[x.op.name] = Value(tensor, Fact((), tf.resource, items=(Fact(tensor.shape, variable.dtype),)))
         elif x.op.name in captured:
             arguments[x.op.name] = value_of("constant", Fact(tuple(x.shape), x.dtype))
             arguments[x.op.name].tensor.category = "scratch"
         else:
-            arguments[x.op.name] = Value(next(specs), Fact(tuple(x.shape), x.dtype))
+            tensor = next(specs)
+            arguments[x.op.name] = Value(tensor, Fact(tensor.shape, x.dtype))
 
     definition = grappler.as_function_graph(traced, behind)
     if choice.runtime != "xla":
@@ -94,27 +98,33 @@ def _read_tags(graph: Graph, tags: Tags, phase: Phase) -> None:
             _read_tags(op.body, tags, op.phase)
 
 
-def _variables(model: Any, tags: Tags, mode: Mode) -> dict[int, tuple[Any, Tensor]]:
-    """The weights and slots, used by this step or not, by the id of their TensorFlow variable.
+def variables_of(layers: list[Any], optimizers: list[Any], tags: Tags) -> Residents:
+    """The weights and slots, used by this step or not.
 
     Any other variable that the step uses, such as a metric's or a seed, counts as scratch.
     """
-    found = [_resident(weight.value, weight.path, "weights", tags.owner(weight.value)) for weight in model.weights]
+    weights = [weight for layer in layers for weight in layer.weights]
+    found = [resident(stored(weight), _path(weight), "weights", tags.owner(stored(weight))) for weight in weights]
     # An optimizer names a slot after its variable.
     owners = {tensor.name.replace("/", "_"): tensor.layer for _, tensor in found}
-    for optimizer in optimizers_of(model) if mode == "training" else ():
-        for slot in optimizer.variables:
-            stems = (slot.name.rsplit("_", cut)[0] for cut in (1, 2, 3))
+    for optimizer in optimizers:
+        for slot in slots_of(optimizer):
+            words = re.split("[/_]", slot.name.removesuffix(":0"))
+            stems = ("_".join(words[first : len(words) - last]) for first in range(3) for last in range(4))
             layer = next((owners[stem] for stem in stems if stem in owners), "")
-            found.append(_resident(slot.value, slot.path, "optimizer_state", layer))
+            found.append(resident(stored(slot), _path(slot), "optimizer_state", layer))
     return {id(variable): (variable, tensor) for variable, tensor in found}
 
 
-def _resident(variable: Any, name: str, category: Category, layer: str) -> tuple[Any, Tensor]:
+def resident(variable: Any, name: str, category: Category, layer: str) -> tuple[Any, Tensor]:
     return variable, Tensor(name, tuple(variable.shape), variable.dtype.name, category, layer)
 
 
-def _batch_tensors(data: Any, layers: set[str]) -> list[Tensor]:
+def _path(variable: Any) -> str:
+    return str(getattr(variable, "path", None) or variable.name.removesuffix(":0"))
+
+
+def batch_tensors(data: Any, layers: set[str]) -> list[Tensor]:
     parts = data if isinstance(data, tuple) else (data,)
     tensors = []
     for part_name, part in zip(("input", "labels", "sample_weights"), parts, strict=False):

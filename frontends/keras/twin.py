@@ -5,6 +5,7 @@ The copy is of the objects themselves, not of a config, so subclasses without `g
 """
 
 import functools
+import sys
 import types
 from collections import defaultdict
 from typing import Any
@@ -12,25 +13,29 @@ from typing import Any
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.built import Builder, Built
 
-# Rebuilt on demand, or of no use to one step.
-_DROPPED = ("train_function", "test_function", "predict_function", "history", "_eval_epoch_iterator")
-
 
 def twin_builder(model: Any) -> Builder:
     def build(settings: Settings) -> Built:
         from floodmark.frontends.keras.gpu import reopen_jit  # needs Keras, which this module loads without
 
-        twin = _Copier().copy(model)
+        twin = twin_of(model)
         reopen_jit(twin)
         return Built(twin)
 
     return build
 
 
+def twin_of(model: Any) -> Any:
+    from floodmark.frontends.keras.internals import CACHES_OF_A_MODEL
+
+    return _Copier(dropped=CACHES_OF_A_MODEL).copy(model)
+
+
 class _Copier:
     """Makes empty shells first and fills them later: a deep network is too long a chain for recursion."""
 
-    def __init__(self) -> None:
+    def __init__(self, dropped: tuple[str, ...]) -> None:
+        self.dropped = dropped
         self.copies: dict[int, tuple[Any, Any]] = {}  # id -> the original, which keeps the id taken, and its copy
         self.unfilled: list[tuple[Any, Any]] = []
 
@@ -81,7 +86,7 @@ class _Copier:
                 twin.cell_contents = self.shell(item.cell_contents)
             return
         if hasattr(item, "__dict__"):
-            vars(twin).update((k, None if k in _DROPPED else self.shell(v)) for k, v in vars(item).items())
+            vars(twin).update((k, None if k in self.dropped else self.shell(v)) for k, v in vars(item).items())
         if isinstance(item, list):
             list.extend(twin, map(self.shell, list.__iter__(item)))
         elif isinstance(item, set):
@@ -95,4 +100,10 @@ class _Copier:
 
 @functools.lru_cache(maxsize=256)
 def _belongs_to_keras(kind: type) -> bool:
-    return kind.__dictoffset__ != 0 and any(base.__module__.startswith("keras.") for base in kind.__mro__)
+    if issubclass(kind, sys.modules["tensorflow"].Variable):  # as Keras 2's variables of mixed precision are
+        return False
+    if any(base.__name__ == "KerasTensor" and base.__module__.startswith("tf_keras.") for base in kind.__mro__):
+        return False  # Keras 2 wires a model by the ids of these
+    return kind.__dictoffset__ != 0 and any(
+        base.__module__.startswith(("keras.", "tf_keras.")) for base in kind.__mro__
+    )

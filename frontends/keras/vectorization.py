@@ -6,11 +6,12 @@ import keras
 import tensorflow as tf
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
 
 
 def skip_tokenizing(built: Built) -> None:
-    for layer in built.model._flatten_layers():
+    for layer in internals.all_layers(built.model):
         if isinstance(layer, keras.layers.TextVectorization):
             vars(layer)["call"] = _result_alone(layer)
             built.warnings.append(f"The text that {layer.name} splits on the host is not counted; its result is.")

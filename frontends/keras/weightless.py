@@ -2,26 +2,29 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from math import prod
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
+from floodmark.frontends.keras import internals
 
 # Smaller variables stay real: Normalization and others read theirs while they build.
 LARGE_ELEMENTS = 65_536
-# What a builder that runs its model may hold.
+# What a builder that reads its weights may hold.
 RUNNABLE_BYTES = 512 * MIB
+# Called before a weight is left out or a call is skipped. A program's process seals itself then.
+before_pretending: ContextVar[Callable[[], None]] = ContextVar("before_pretending", default=lambda: None)
 
 
 class TooLargeToRun(FloodmarkError):
     def __init__(self) -> None:
         super().__init__(
-            f"The builder runs its model or reads its weights, and they take over {format_bytes(RUNNABLE_BYTES)}. "
-            "Return the model without calling it: build it on keras.Input, or pass --input-shape."
+            f"The builder reads its weights, and they take over {format_bytes(RUNNABLE_BYTES)}. "
+            "Return the model without reading them, or analyse the whole script."
         )
 
 
@@ -29,13 +32,31 @@ class _AbsentWeight(Exception):
     pass
 
 
-class _Absent(UninitializedVariable):  # type: ignore[misc]
+class _Absent(internals.UninitializedVariable):  # type: ignore[misc]
     """Reading it for real would give an empty tensor, and no error."""
 
-    def _read_variable_op(self, *args: Any, **kwargs: Any) -> Any:
-        if tf.executing_eagerly():
-            raise _AbsentWeight("a layer reads a large weight while it is traced")
-        return super()._read_variable_op(*args, **kwargs)
+    def value(self) -> Any:
+        return _unless_eager(super().value)
+
+    def read_value(self) -> Any:
+        return _unless_eager(super().read_value)
+
+
+def _unless_eager(read: Callable[[], Any]) -> Any:
+    if tf.executing_eagerly():
+        raise _AbsentWeight("a layer reads a large weight while it is traced")
+    return read()
+
+
+def shape_and_type(options: dict[str, Any]) -> dict[str, Any] | None:
+    """From the arguments of a variable that is about to be made, if they tell."""
+    initial, shape, dtype = options.get("initial_value"), options.get("shape"), options.get("dtype")
+    if shape is None:
+        shape = internals.shape_to_initialize(initial) if callable(initial) else getattr(initial, "shape", None)
+    dtype = dtype or getattr(initial, "dtype", None)
+    if shape is None or dtype is None or not tf.TensorShape(shape).is_fully_defined():
+        return None
+    return {"shape": tf.TensorShape(shape), "dtype": tf.as_dtype(dtype)}
 
 
 @contextlib.contextmanager
@@ -45,18 +66,17 @@ def weightless(allowance: int = 0) -> Iterator[list[Any]]:
 
     def create(make_real: Callable[..., Any], **options: Any) -> Any:
         nonlocal allowance
-        shape, dtype = options.get("shape"), options.get("dtype")
+        known = shape_and_type(options)
         if tf.is_symbolic_tensor(initial := options["initial_value"]):  # made while tracing: only its type counts
             options["initial_value"] = lambda: tf.zeros(initial.shape, initial.dtype)
         with tf.init_scope():
-            if shape is None or dtype is None or not tf.TensorShape(shape).is_fully_defined():
+            if known is None or prod(known["shape"]) < LARGE_ELEMENTS:
                 return make_real(**options)
-            if prod(shape) < LARGE_ELEMENTS:
-                return make_real(**options)
-            allowance -= prod(shape) * tf.as_dtype(dtype).size
+            allowance -= prod(known["shape"]) * known["dtype"].size
             if allowance >= 0:
                 return make_real(**options)
-            absent.append(_Absent(**options | {"shape": tf.TensorShape(shape), "dtype": tf.as_dtype(dtype)}))
+            before_pretending.get()()
+            absent.append(_Absent(**options | known))
             return absent[-1]
 
     with tf.device("/CPU:0"), tf.variable_creator_scope(create):

@@ -2,13 +2,11 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.keras.user_code import UserFile, blamed_on
+from floodmark.frontends.keras.user_code import blamed_on
 
 
 class Missing(FloodmarkError):
@@ -22,28 +20,13 @@ class Missing(FloodmarkError):
         self.name = name
 
 
-class CustomObjects:
-    def __init__(self, module: str | None) -> None:
-        self._module = module
-        self._file: UserFile | None = None
-        if module and (path := _file_of(module)):
-            self._file = UserFile(path)
+def imported_objects(module: str | None) -> dict[str, Any]:
+    """By name, with all that are registered with Keras."""
+    import keras
 
-    @contextmanager
-    def loaded(self) -> Iterator[dict[str, Any]]:
-        """By name, with all that are registered with Keras."""
-        import keras
-
-        if self._file:
-            with self._file.active():
-                if not self._file.finished:
-                    with blamed_on(str(self._file.path)):
-                        self._file.run(as_main=False)
-                yield keras.saving.get_custom_objects() | self._file.namespace
-            return
-        with blamed_on(f"Importing {self._module}"):
-            names = vars(importlib.import_module(self._module)) if self._module else {}
-        yield keras.saving.get_custom_objects() | names
+    with blamed_on(f"Importing {module}"):
+        names = vars(importlib.import_module(module)) if module else {}
+    return dict(keras.saving.get_custom_objects() | names)
 
 
 def find(custom: dict[str, Any], *names: object) -> Any:
@@ -57,7 +40,7 @@ def find(custom: dict[str, Any], *names: object) -> Any:
     return None
 
 
-def _file_of(module: str) -> Path | None:
+def file_of(module: str) -> Path | None:
     """A module in the working folder counts as a file, as it would for `python -m`."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         if not Path(module).is_file():

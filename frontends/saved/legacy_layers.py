@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.src.ops import core, linalg, math, nn, numpy
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.keras import internals
 from floodmark.frontends.saved.config import Config
 from floodmark.frontends.saved.custom import Missing
 from floodmark.frontends.saved.tf_ops import OpLayer
@@ -110,7 +110,7 @@ def named(module: Any, name: str) -> Any:
 
 def _builtin_class(name: str, is_op: bool) -> Any:
     """Keras 3 saves `a + b` as an op, whose class has a layer's name."""
-    ops = (numpy, nn, math, linalg, core)
+    ops = internals.OP_MODULES
     for module in (*ops, keras.layers) if is_op else (keras.layers, *ops):
         if isinstance(cls := getattr(module, name, None), type) and issubclass(cls, keras.Operation):
             return cls

@@ -6,10 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.legacy import backend as keras_2_backend
-from keras.src.utils.python_utils import func_load
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.saved.config import Config, objects
 from floodmark.frontends.saved.custom import Missing, find
@@ -59,10 +58,10 @@ def _unpickle_functions(config: Config, custom: dict[str, Any], needed: dict[str
                 "If you trust the model, pass --trust."
             )
         # The function's own globals were not saved.
-        names = {"tf": tf, "keras": keras, "ops": keras.ops, "np": np, "K": keras_2_backend, **custom}
+        names = {"tf": tf, "keras": keras, "ops": keras.ops, "np": np, "K": internals.KERAS_2_BACKEND, **custom}
         name = f"pickled_{len(needed)}"
         try:
-            needed[name] = func_load(pickled, globs=names)
+            needed[name] = internals.unpickled(pickled, names)
         except Exception as error:
             raise FloodmarkError(
                 f"The code in the layer {config.get('name')} does not load ({describe(error)}). It loads only in the "

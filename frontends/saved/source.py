@@ -4,33 +4,37 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Framework
-from floodmark.frontends.keras.built import Builder, Built
+from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.function import refuse_dims
 from floodmark.frontends.keras.source import KerasSource
+from floodmark.frontends.programs.reading import program_at
+from floodmark.frontends.programs.source import ProgramSource
 from floodmark.frontends.saved.config import Saved
-from floodmark.frontends.saved.custom import CustomObjects, Missing
+from floodmark.frontends.saved.custom import Missing, file_of, imported_objects
 from floodmark.frontends.saved.files import read_keras_metadata
+from floodmark.frontends.source import Source
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-def saved_builder(saved: Saved, custom_objects: str | None, trust: bool) -> Builder:
-    custom = CustomObjects(custom_objects)
+def saved_source(saved: Saved, custom_objects: str | None, trust: bool) -> Source:
+    """A file of custom objects is a program, and often the training script itself."""
+    if custom_objects and (path := file_of(custom_objects)):
+        return ProgramSource(replace(program_at(path, Settings()), saved=saved, trust=trust))
 
     def build(settings: Settings) -> Built:
         from floodmark.frontends.saved.load import load
 
         refuse_dims(settings, "A saved model")
-        with custom.loaded() as names:
-            return load(saved, names, trust)
+        return load(saved, imported_objects(custom_objects), trust)
 
-    return build
+    return KerasSource(build)
 
 
 class SavedModelSource:
@@ -41,10 +45,10 @@ class SavedModelSource:
     def __init__(self, graph_file: Path, custom_objects: str | None, trust: bool) -> None:
         self._graph_file, self._trust = graph_file, trust
         saved = read_keras_metadata(graph_file.parent)
-        self._layers = saved and KerasSource(saved_builder(saved, custom_objects, trust))
+        self._layers = saved and saved_source(saved, custom_objects, trust)
         self._exported = KerasSource(self._build_exported)
 
-    def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
+    def graph(self, settings: Settings) -> nx.DiGraph[Any]:
         if self._layers:
             try:
                 return self._layers.graph(settings)

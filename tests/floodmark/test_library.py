@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +17,11 @@ from floodmark.options import Options
 
 KEYWORDS = (
     "mode batch dims input_shape device runtime ort_optimization order optimizer loss precision place host_memory "
-    "dataset by custom_objects trust"
+    "dataset by custom_objects trust stage args"
 )
 FLAGS = (
     "--mode --batch --dim --input-shape --device --runtime --ort-optimization --optimizer --loss --precision --place "
-    "--order --host-memory --dataset --by --custom-objects --trust --json"
+    "--order --host-memory --dataset --by --custom-objects --trust --stage --json"
 )
 
 
@@ -97,6 +98,26 @@ def test_the_caller_can_still_build_layers_that_make_their_weights_late():
     build()  # leaves Keras an empty list of variables to initialise, which a call must not fill
     floodmark.analyze(build)
     assert build().count_params() == 9 * 3
+
+
+def test_other_threads_keep_their_output_and_their_random_numbers(capsys):
+    drawn = []
+
+    def other():
+        print("from another thread")
+        drawn.append(random.random())
+
+    def build():
+        with ThreadPoolExecutor(1) as second:
+            second.submit(other).result()
+        return small()
+
+    with ThreadPoolExecutor(1) as first:
+        random.seed(5)
+        first.submit(floodmark.analyze, build).result()
+    expected = random.Random(5)
+    assert [*drawn, random.random()] == [expected.random(), expected.random()]
+    assert capsys.readouterr().out == "from another thread\n"
 
 
 def test_threads_get_what_one_thread_gets():

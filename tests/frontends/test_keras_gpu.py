@@ -32,7 +32,9 @@ def chain(shape, *parts, dtype="float32", **options):
 def choice_for(build):
     with gpu.jit_left_open():
         model = build()
-    return gpu.choose(model, Tags(model), Settings(card=find_card("T4")))
+    tags = Tags()
+    tags.add(model)
+    return gpu.choose(model, tags, Settings(card=find_card("T4")))
 
 
 def on_a_t4(model, **options):

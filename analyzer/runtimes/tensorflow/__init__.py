@@ -5,13 +5,14 @@ from functools import cached_property
 
 from floodmark.analyzer.allocator import replay
 from floodmark.analyzer.cards import reserve_bytes
-from floodmark.analyzer.devices import GPU, HOST, Device
+from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.host import CUDA_LIBRARIES, TENSORFLOW_PROCESS
+from floodmark.analyzer.host import tensorflow_process
 from floodmark.analyzer.placement import transfer_bytes
 from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
+from floodmark.analyzer.runtimes.tensorflow.resident import pool_bytes
 from floodmark.analyzer.scheduler import in_order
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
@@ -23,7 +24,7 @@ _GPU_UNCERTAINTY = 0.15
 
 class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
-        self._card = settings.card
+        self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
         self._graph = plan(step.graph, settings.card)
         self._executor = Executor(self._graph, settings.compute_device)
 
@@ -42,16 +43,17 @@ class TensorFlow:
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         spread = self._sampled if order is None else self._executor.run(in_order(self.planned(), order))
         notes = assumptions(self._graph, self._card)
-        return Execution(spread.typical, self._demands(spread), transfer_bytes(self._graph), notes)
+        return Execution(spread.typical, demands(spread, self._card, self._process), transfer_bytes(self._graph), notes)
 
-    def _demands(self, spread: Spread) -> dict[Device, Demand]:
-        if self._card is None:
-            low, high = spread.least.peak(HOST), spread.most.peak(HOST)
-            return {HOST: Demand(low, high, high, TENSORFLOW_PROCESS, _CPU_UNCERTAINTY)}
-        timelines = least, _, most = spread.least, spread.typical, spread.most
-        pool = max(replay(timeline, GPU).size for timeline in timelines)  # the holes differ with the order
-        host = sorted(timeline.peak(HOST) for timeline in timelines)
-        return {
-            HOST: Demand(host[0], host[-1], host[-1], TENSORFLOW_PROCESS + CUDA_LIBRARIES),
-            GPU: Demand(least.peak(GPU), most.peak(GPU), pool, reserve_bytes(self._card), _GPU_UNCERTAINTY),
-        }
+
+def demands(spread: Spread, card: Card | None, process: int) -> dict[Device, Demand]:
+    if card is None:
+        low, high = spread.least.peak(HOST), spread.most.peak(HOST)
+        return {HOST: Demand(low, high, pool_bytes(spread.most), process, _CPU_UNCERTAINTY)}
+    timelines = least, _, most = spread.least, spread.typical, spread.most
+    pool = max(replay(timeline, GPU).size for timeline in timelines)  # the holes differ with the order
+    host = sorted(timeline.peak(HOST) for timeline in timelines)
+    return {
+        HOST: Demand(host[0], host[-1], host[-1], process),
+        GPU: Demand(least.peak(GPU), most.peak(GPU), pool, reserve_bytes(card), _GPU_UNCERTAINTY),
+    }

@@ -14,15 +14,16 @@ from floodmark.analyzer.verify import apply_rule
 _NOMINAL_MEMORY = 256 * MIB  # what the CPU device tells Grappler, whatever the machine has
 
 
-def plan(traced: Graph, card: Card | None) -> Graph:
+def plan(traced: Graph, card: Card | None, is_optimized: bool = True) -> Graph:
+    """Grappler, which rewrites large sums, does not see an eager step."""
     graph = traced.copy()
     mark_sharing(graph)  # before placement: a view lies where its source does
     if card:
         apply_rule(cudnn.size_reserve, graph.walk())
         graph = place(graph, GPU, gpu_kernel)
-        accumulate_large_sums(graph, GPU, card.memory_bytes - reserve_bytes(card))
-    else:
-        accumulate_large_sums(graph, HOST, _NOMINAL_MEMORY)
+    if is_optimized:
+        memory = card.memory_bytes - reserve_bytes(card) if card else _NOMINAL_MEMORY
+        accumulate_large_sums(graph, GPU if card else HOST, memory)
     keep_constants(graph)  # after the sums, which add constants, and whose estimate counts them as activations
 
     def add_temporaries(op: Op) -> None:

@@ -10,7 +10,7 @@ from floodmark.analyzer.cards import reserve_bytes
 from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.host import CUDA_LIBRARIES, TENSORFLOW_PROCESS
+from floodmark.analyzer.host import tensorflow_process
 from floodmark.analyzer.placement import COPY_TO_GPU, copy_op, is_fed, transfer_bytes, uses_host
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.runtime import Demand, Execution
@@ -38,6 +38,7 @@ class Xla:
             raise FloodmarkError("XLA compiles a step for one device. Use --place with --runtime tensorflow.")
         announce("Compiling as XLA does")
         self._card, self._convolves = settings.card, any("Conv" in op.type for op in step.graph.walk())
+        self._process = tensorflow_process(step, has_card=True)
         self._lowering = Lowering(self._card.compute_capability)
         computation = self._lowering.lower(step.graph)
         drop_dead_state(computation)
@@ -59,7 +60,7 @@ class Xla:
         gpu, host = timeline.peak(GPU), timeline.peak(HOST)
         demands = {
             GPU: Demand(gpu, gpu, _pool_size(timeline), reserve_bytes(self._card), _UNCERTAINTY),
-            HOST: Demand(host, host, host, TENSORFLOW_PROCESS + CUDA_LIBRARIES),
+            HOST: Demand(host, host, host, self._process),
         }
         assumption = "cuDNN's workspaces are not counted: a convolution takes one only where the card has room for it."
         warnings = _warnings(self._lowering.unknown) + recomputation_warnings(timeline, demands[GPU], self._card)

@@ -37,10 +37,6 @@ def step(target, **settings):
     return read_step(open_source(target, onnx_passes).graph(Settings(**settings)))
 
 
-def fed(traced):
-    return [(x.shape, x.dtype) for x in traced.graph.inputs if x.category == "inputs"]
-
-
 def test_dims_bind_a_functions_arguments(script):
     traced = step(script("") + ":build", dims={"width": 7})
     assert (traced.parameters, traced.dims) == (5 * 7 + 7, {"width": 7})
@@ -66,7 +62,6 @@ def test_dims_bind_a_functions_arguments(script):
             {},
             "command-line",
         ),
-        ("import tf_keras", "", {}, "Keras 2"),
         ("a, b = build(), build()", "", {}, "several models.*a, b"),
     ],
 )
@@ -80,79 +75,23 @@ def test_a_variable_is_found_under_the_main_guard(script, name):
     assert step(script("if __name__ == '__main__':\n    model = build(4)") + name).parameters == 24
 
 
-def test_a_script_stops_at_its_first_fit_and_runs_once(script, tmp_path):
-    code = f"""
-        with open({str(tmp_path / "runs")!r}, "a") as log:
-            log.write("started ")
-            x, y = np.zeros((100, 5)), np.zeros((100, 3), "float32")
-            try:
-                build().fit(x, y, 20, validation_data=(x, y))
-            except Exception:
-                pass
-            log.write("trained ")
-    """
-    source = open_source(script(code), onnx_passes)
-    first, second = read_step(source.graph(Settings())), read_step(source.graph(Settings(batch=7)))
-    assert fed(first) == [((20, 5), "float32"), ((20, 3), "float32")]
-    assert (first.batch, second.batch) == (20, 7)
-    assert [array.nbytes for array in first.dataset] == [100 * 5 * 8, 100 * 3 * 4]
-    assert (tmp_path / "runs").read_text() == "started "
-    assert "fit" not in vars(keras.Model)
-
-
-@pytest.mark.parametrize(("call", "name"), [("save", "m.keras"), ("save", "m.h5"), ("save_weights", "m.weights.h5")])
-def test_a_checkpoint_saved_in_a_finally_is_left_alone(script, tmp_path, call, name):
-    (tmp_path / name).write_bytes(b"trained")
-    code = f"""
-        model = build(20_000)
-        try:
-            model.fit(np.zeros((4, 5)), np.zeros((4, 20_000)))
-        finally:
-            model.{call}({str(tmp_path / name)!r})
-    """
-    assert step(script(code)).batch == 4
-    assert (tmp_path / name).read_bytes() == b"trained"
-
-
 def test_a_function_stops_at_its_fit_too(script):
     code = "def train(n=4):\n    build().fit(np.zeros((9, 5)), np.zeros((9, 3)), n)\n    raise SystemExit('trained')"
     assert step(script(code) + ":train", dims={"n": 6}).batch == 6
 
 
-def test_a_hand_written_loop_stops_at_its_first_update(script):
-    code = """
-        model = build()
-        model.optimizer.apply_gradients([(w * 0, w) for w in model.weights])
-        raise SystemExit("trained")
-    """
-    assert step(script(code)).parameters == 18
+def test_a_builder_may_check_its_shapes_on_a_sample():
+    def build():
+        model = keras.Sequential([keras.Input((20_000,)), keras.layers.Dense(20_000)])  # 1.5 GiB
+        assert model(np.zeros((1, 20_000))).shape == model.predict(np.zeros((1, 20_000))).shape == (1, 20_000)
+        return model
+
+    assert step(build, mode="inference").parameters == 20_001 * 20_000
 
 
 def test_a_script_that_picks_another_backend_gets_a_warning(script):
     traced = step(script("import os\nos.environ['KERAS_BACKEND'] = 'jax'") + ":build")
     assert any("jax backend" in warning for warning in traced.warnings)
-
-
-BATCHES = """
-class Batches(keras.utils.PyDataset):
-    def __len__(self): return 2
-    def __getitem__(self, index): return x[:6], y[:6]
-"""
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        "fit(tf.data.Dataset.from_tensor_slices((x, y)).batch(6))",
-        "fit((x[:6], y[:6]) for _ in range(9))",
-        "fit(Batches())",
-        "train_on_batch(x[:6], y[:6])",
-    ],
-)
-def test_a_stream_gives_its_batch(script, call):
-    data = "import tensorflow as tf\nx, y = np.zeros((30, 5), 'float32'), np.zeros((30, 3), 'float32')"
-    traced = step(script(f"{data}{BATCHES}build().{call}"))
-    assert (fed(traced), traced.dataset) == ([((6, 5), "float32"), ((6, 3), "float32")], ())
 
 
 def test_a_files_global_policy_applies_to_every_trace_and_not_to_the_caller(script):

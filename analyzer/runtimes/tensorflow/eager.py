@@ -1,0 +1,40 @@
+"""TensorFlow's eager mode: ops run as written, and a tensor lives until the program lets go of it.
+
+Python holds each input while its op runs, so no kernel works in place.
+"""
+
+from collections.abc import Sequence
+
+from floodmark.analyzer.graph import RELEASE, Graph, Op
+from floodmark.analyzer.host import tensorflow_process
+from floodmark.analyzer.placement import transfer_bytes
+from floodmark.analyzer.runtime import Execution
+from floodmark.analyzer.runtimes.tensorflow import demands
+from floodmark.analyzer.runtimes.tensorflow.executor import Executor
+from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
+from floodmark.analyzer.scheduler import in_order
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+
+
+class TensorFlowEager:
+    def __init__(self, step: Step, settings: Settings) -> None:
+        ops: list[Op] = []
+        for op in step.graph.ops:
+            if op.type != RELEASE:
+                ops.append(op)
+            elif ops:
+                ops[-1].plan.holds += tuple(op.inputs)
+        self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
+        self._graph = plan(Graph(ops, step.graph.inputs, step.graph.outputs), settings.card, is_optimized=False)
+        self._executor = Executor(self._graph, settings.compute_device)
+
+    def planned(self) -> Graph:
+        return self._graph
+
+    def spare_bytes(self) -> int:
+        return 0
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        spread, notes = self._executor.run(in_order(self._graph, order)), assumptions(self._graph, self._card)
+        return Execution(spread.typical, demands(spread, self._card, self._process), transfer_bytes(self._graph), notes)

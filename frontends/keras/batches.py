@@ -1,0 +1,139 @@
+"""The batches that `fit`, `evaluate` or `predict` would draw from their data."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from math import prod
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph import Tensor
+from floodmark.analyzer.units import BITS
+from floodmark.frontends.keras import internals
+
+DEFAULT_BATCH = 32  # as in fit
+MOST_BATCHES, MOST_SECONDS = 10_000, 10  # of a stream that are looked through
+Specs = tuple[Any, ...]  # (x,), (x, y) or (x, y, weights): nests of tf.TensorSpec
+
+
+@dataclass
+class Batches:
+    largest: list[Specs]  # in bytes; and that with the largest samples, if it is another
+    samples: int | None  # in all
+    is_stream: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def batches_of(model: Any, data: list[Any], batch: int | None, steps: int | None = None, **options: Any) -> Batches:
+    """`data` is x, y and the sample weights. At most `steps` batches of a stream are used."""
+    if not internals.are_arrays(data[:2]):
+        return _look_through(model, data[0], steps)
+    samples = int(tree.flatten(data[0])[0].shape[0])
+    # Keras casts and reshapes the arrays. One sample shows how, and saves copying them all.
+    first = tree.map_structure(lambda array: None if array is None else array[:1], data)
+    specs = _specs(model, next(iter(internals.as_fit_reads(*first, **options))))
+    size = min(batch or DEFAULT_BATCH, samples)
+    return Batches([with_batch(specs, size)], min(samples, size * steps) if steps else samples)
+
+
+def with_batch(specs: Any, batch: int) -> Any:
+    return tree.map_structure(lambda x: x and tf.TensorSpec((batch, *x.shape[1:]), x.dtype, x.name), specs)
+
+
+def batch_of(specs: Any) -> int:
+    return next((int(x.shape[0]) for x in tree.flatten(specs) if x is not None and len(x.shape)), 1)
+
+
+def elements(batch: Any) -> int:
+    return sum(prod(shape) for shape in shapes_in(batch))
+
+
+def shapes_in(batch: Any) -> tuple[tuple[int, ...], ...]:
+    """Of the arrays and tensors in a nest. A ragged axis counts as 1."""
+    shapes = (x.shape for x in tree.flatten(batch) if isinstance(getattr(x, "shape", None), tuple | tf.TensorShape))
+    return tuple(tuple(1 if size is None else size for size in shape) for shape in shapes)
+
+
+def is_regular(stream: Any) -> bool:
+    """Whether its first batch is known to be its largest."""
+    specs = tree.flatten(stream.element_spec) if isinstance(stream, tf.data.Dataset) else [None]
+    return all(isinstance(x, tf.TensorSpec) and x.shape.rank is not None and None not in x.shape[1:] for x in specs)
+
+
+def length_of(stream: Any) -> int | None:
+    try:
+        return len(stream)
+    except (TypeError, NotImplementedError, ValueError):
+        return None
+
+
+def _look_through(model: Any, stream: Any, steps: int | None) -> Batches:
+    length, regular, deadline = length_of(stream), is_regular(stream), time.monotonic() + MOST_SECONDS
+    used = min(filter(None, (length, steps)), default=None)
+    best: list[tuple[int, Specs]] = []
+    seen = samples = 0
+    for batch in islice(_drawn(stream, length), 1 if regular else length or steps):
+        count, size = max(batch_of(batch), 1), elements(batch)
+        seen, samples, sizes = seen + 1, samples + count, (size, size // count)
+        if not best or any(new > most for new, (most, _) in zip(sizes, best, strict=True)):
+            specs = _specs(model, batch)
+            rivals = zip(sizes, best or [(-1, specs)] * 2, strict=True)
+            best = [max((old, (new, specs)), key=lambda entry: entry[0]) for new, old in rivals]
+        if seen != (length or steps) and (seen == MOST_BATCHES or (time.monotonic() > deadline and not regular)):
+            of = f" of {used:,}" if used else ""
+            warning = f"Only {seen:,}{of} batches were looked at. If a later one is larger, it needs more memory."
+            return Batches(_distinct(best), used and samples * used // seen, True, [warning])
+    if not best:
+        raise FloodmarkError("The data has no batch. Check that it is not empty, or used up by an earlier line.")
+    return Batches(_distinct(best), samples * used // seen if used else None if regular else samples, True)
+
+
+def _drawn(stream: Any, length: int | None) -> Iterator[Any]:
+    """The last batch early, where that can be had: data is often sorted by length."""
+    if length and hasattr(stream, "__getitem__") and hasattr(stream, "on_epoch_end"):
+        return (stream[index] for index in (0, *range(length - 1, 0, -1)))
+    return (batch for batch in stream)
+
+
+def _distinct(best: list[tuple[int, Specs]]) -> list[Specs]:
+    return list({shapes_in(specs): specs for _, specs in best}.values())
+
+
+def _specs(model: Any, batch: Any) -> Specs:
+    inputs, *rest = batch if isinstance(batch, tuple) else (batch,)
+    flat = tree.flatten(inputs)
+    # As the model's own inputs are named, so that --input-shape NAME=... finds them.
+    declared = [made[0].name for x in tree.flatten(internals.symbolic_inputs(model)) if (made := internals.origin(x))]
+    names = sorted(inputs) if isinstance(inputs, dict) else declared
+    named = map(_spec, flat, names if len(names) == len(flat) else [None] * len(flat))
+    return tree.pack_sequence_as(inputs, list(named)), *tree.map_structure(_spec, [y for y in rest if y is not None])
+
+
+def _spec(x: Any, name: str | None = None) -> Any:
+    if x is None:
+        return None
+    if isinstance(x, tf.RaggedTensor | tf.SparseTensor):
+        raise FloodmarkError("A ragged or sparse batch has no size that is known ahead. Pad it to a dense tensor.")
+    if tf.is_tensor(x):
+        return tf.TensorSpec(x.shape, x.dtype, name)
+    kind = (x := np.asarray(x)).dtype.kind
+    return tf.TensorSpec(
+        x.shape, keras.config.floatx() if kind == "f" else "string" if kind in "OSU" else x.dtype, name
+    )
+
+
+def arrays_in(parts: dict[str, Any]) -> tuple[Tensor, ...]:
+    """Each once: an autoencoder's labels are its inputs."""
+    found = {}
+    for role, part in parts.items():
+        for array in tree.flatten(part):
+            if hasattr(array, "__array__") and id(array) not in found:
+                dtype = array.dtype.name if hasattr(array, "dtype") else np.asarray(array[:1]).dtype.name
+                found[id(array)] = Tensor(role, tuple(array.shape), dtype if dtype in BITS else "string", "dataset")
+    return tuple(found.values())

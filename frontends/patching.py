@@ -1,0 +1,43 @@
+"""Replaces a function of a library, for good or for one thread and a while."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Hook = tuple[Any, str]  # a class or module, and the name of a function of it
+Wrapper = Callable[..., Any]  # it is given the original, and then the call's arguments
+
+
+def wrap(hook: Hook, wrapper: Wrapper) -> None:
+    original = getattr(*hook)
+
+    @functools.wraps(original, updated=())
+    def replacement(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    vars(replacement)["autograph_info__"] = None  # or AutoGraph would rewrite the wrapper as a user's code
+    setattr(*hook, replacement)
+
+
+def skip(hook: Hook, result: object = None) -> None:
+    wrap(hook, lambda *arguments, **keywords: result)
+
+
+@contextlib.contextmanager
+def wrapped_here(hook: Hook, wrapper: Wrapper) -> Iterator[None]:
+    """Other threads, which may be using the library, still get the original."""
+    (owner, name), thread = hook, threading.get_ident()
+    own = vars(owner).get(name)
+
+    def dispatch(original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if threading.get_ident() == thread:
+            return wrapper(original, *arguments, **keywords)
+        return original(*arguments, **keywords)
+
+    wrap(hook, dispatch)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if own is None else setattr(owner, name, own)

@@ -1,0 +1,271 @@
+"""Follows the steps that a program writes by hand. An eager step's tensors live as long as Python holds them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+from keras import tree
+
+from floodmark.analyzer.graph import RELEASE, UNTYPED, Graph, Op, OpRole, Phase, Tensor
+from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.batches import shapes_in
+from floodmark.frontends.keras.compiling import stored
+from floodmark.frontends.keras.tags import note_outputs
+from floodmark.frontends.patching import Hook, wrap
+from floodmark.frontends.programs.dry_ops import DryOps, Mark, mark_of
+from floodmark.frontends.programs.hand_steps import HandStep, eager_step
+from floodmark.frontends.programs.holdings import Holdings
+from floodmark.frontends.programs.messages import Place, Stage
+from floodmark.frontends.programs.seal import Ended, Seal
+from floodmark.frontends.programs.stages import Recorded, Stages, current_place
+
+MAX_OPS = 400_000  # in one step
+
+
+@dataclass(eq=False)
+class _Recording(HandStep):
+    place: Place = field(default_factory=current_place)
+    ops: list[Op] = field(default_factory=list)
+    known: dict[Tensor, None] = field(default_factory=dict)
+    inputs: dict[Tensor, Any] = field(default_factory=dict)
+    alive: dict[Tensor, weakref.ref[Mark]] = field(default_factory=dict)
+    freed: list[Tensor] = field(default_factory=list)
+    level: int = 0
+    peak: int = 0
+
+
+class _Inside(threading.local):
+    depth = 0  # of the eager calls of models, tapes, gradients and optimizers
+    unrecorded = 0
+    layer = ""
+    role: OpRole | None = None
+    phase: Phase = "forward"
+
+
+class Eager:
+    def __init__(self, seal: Seal, stages: Stages, holdings: Holdings) -> None:
+        self.stages, self.holdings, self.pretend = stages, holdings, seal.set
+        self.inside = _Inside()
+        self.traces: weakref.WeakKeyDictionary[Any, HandStep] = weakref.WeakKeyDictionary()  # of each tf.function
+        self.dry = DryOps(seal.set, lambda: bool(self.inside.depth), self._record)
+        self._step: _Recording | None = None
+        wrap((tf.GradientTape, "__enter__"), self._enter_tape)
+        wrap((tf.GradientTape, "__exit__"), self._leave_tape)
+        wrap((tf.GradientTape, "gradient"), self._gradient)
+        wrap(internals.ADD_OP, self._add_traced_op)
+
+    def watch(self, keras: Any, updates: list[Hook]) -> None:
+        wrap((keras.layers.Layer, "__call__"), self._call_layer)
+        wrap((keras.losses.Loss, "__call__"), partial(self._in_role, "loss"))
+        for hook in updates:
+            wrap(hook, partial(self._in_role, "optimizer"))
+
+    @property
+    def is_between_steps(self) -> bool:
+        return not (self.inside.depth or self.inside.unrecorded) and self.dry.is_on
+
+    def unrecorded(self) -> contextlib.AbstractContextManager[None]:
+        return self._within(unrecorded=1)
+
+    def leftovers(self) -> list[Tensor]:
+        """The results of earlier steps that the program still holds."""
+        held = (mark.value.tensor for mark in list(self.dry.results.values()))
+        return [replace(x, category=x.category or "activations", role="earlier", value=None) for x in held]
+
+    @contextlib.contextmanager
+    def _within(self, **changes: Any) -> Iterator[None]:
+        before = {name: getattr(self.inside, name) for name in changes}
+        vars(self.inside).update(changes)
+        try:
+            with self.stages.resident.paused():
+                yield
+        finally:
+            vars(self.inside).update(before)
+
+    def _current(self) -> HandStep | None:
+        """The step that an op made now would belong to."""
+        if self.inside.unrecorded or not self.dry.is_on:
+            return None
+        if tf.executing_eagerly():
+            return self._step
+        graph = tf.compat.v1.get_default_graph()
+        while getattr(getattr(graph, "outer_graph", None), "building_function", False):
+            graph = graph.outer_graph
+        return self.traces.setdefault(graph, HandStep())
+
+    def _call_layer(self, original: Any, layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if self.inside.unrecorded or not self.dry.is_on:
+            return original(layer, *arguments, **keywords)
+        if any("KerasTensor" in type(x).__name__ for x in tree.flatten((arguments, keywords))):
+            with self.unrecorded():
+                return original(layer, *arguments, **keywords)
+        is_eager = tf.executing_eagerly()
+        if is_eager and not self.inside.depth:
+            if _only_prepares_data(layer):
+                with self.unrecorded():
+                    return original(layer, *arguments, **keywords)
+            self._begin_step()
+        if (step := self._current()) is None:
+            return original(layer, *arguments, **keywords)
+        if not self.inside.layer:
+            step.add(layer, shapes_in(arguments or keywords))
+        record = step.tags.record_of(layer)
+        with self._within(layer=record.name if record else self.inside.layer, depth=self.inside.depth + is_eager):
+            outputs = original(layer, *arguments, **keywords)
+        if record and not hasattr(layer, "fit"):
+            note_outputs(record, outputs)
+        return outputs
+
+    def _in_role(self, role: OpRole, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if (step := self._current()) is None:
+            return original(*arguments, **keywords)
+        step.has_loss = True
+        phase, depth = (
+            "update" if role == "optimizer" else self.inside.phase,
+            self.inside.depth + tf.executing_eagerly(),
+        )
+        with self._within(role=role, phase=phase, depth=depth):
+            return original(*arguments, **keywords)
+
+    def _enter_tape(self, original: Any, tape: Any) -> Any:
+        if tf.executing_eagerly() and self.dry.is_on:
+            if self.is_between_steps:
+                self._begin_step()
+            self.inside.depth += 1
+            self.stages.resident.pause()
+        return original(tape)
+
+    def _leave_tape(self, original: Any, tape: Any, *error: Any) -> Any:
+        if tf.executing_eagerly() and self.dry.is_on:
+            self.inside.depth -= 1
+            self.stages.resident.resume()
+        return original(tape, *error)
+
+    def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *arguments: Any, **keywords: Any) -> Any:
+        if tf.executing_eagerly() and self.is_between_steps and self._step is None:
+            self._begin_step()
+        if (step := self._current()) is None:
+            return original(tape, target, sources, *arguments, **keywords)
+        step.trains = True
+        if not tf.executing_eagerly():
+            return original(tape, target, sources, *arguments, **keywords)
+        self.pretend()  # its loop will be cut short
+        with self._within(phase="backward", depth=self.inside.depth + 1):
+            gradients = original(tape, target, sources, *arguments, **keywords)
+        step.tags.find_owners()
+        for source, gradient in zip(tree.flatten(sources), tree.flatten(gradients), strict=False):
+            if handle := mark_of(getattr(stored(source), "handle", None)):
+                handle.value.tensor.category = "weights"
+            if mark := mark_of(gradient):
+                mark.value.tensor.layer, mark.value.tensor.category = step.tags.owner(stored(source)), "gradients"
+        return gradients
+
+    def _add_traced_op(self, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        op, inside = original(*arguments, **keywords), self.inside
+        if (inside.layer or inside.role) and not tf.executing_eagerly() and (step := self._current()):
+            if inside.role:
+                step.tags.note_role(op.name, inside.role)
+            elif (scope := tf.get_current_name_scope()) and not scope.startswith("gradient_tape"):
+                step.tags.note_scope(scope, inside.layer)
+        return op
+
+    def _begin_step(self) -> None:
+        self.finish_step()
+        self.stages.begin()
+        self._step = step = _Recording()
+        held = list(self.dry.results.values())
+        for mark in held:
+            mark.value.tensor.role = "earlier"
+            self._note(step, mark)
+        step.ops.append(Op("earlier results", UNTYPED, [], [mark.value.tensor for mark in held]))
+
+    def _record(self, ops: list[Op], inputs: list[Mark], outputs: list[Mark]) -> None:
+        if (step := self._step) is None or self.inside.unrecorded:
+            return
+        self.stages.work += len(ops)
+        if len(step.ops) > MAX_OPS:
+            raise Ended(f"one eager step has over {MAX_OPS:,} ops. Put it in a tf.function, whose loops are folded")
+        _release(step)
+        for mark in inputs:
+            self._introduce(step, mark)
+        layer, scope = self.inside.layer, tf.get_current_name_scope()
+        if self.inside.phase == "backward":  # a gradient runs in the scope of its forward op
+            layer = step.tags.layer_of(f"{scope}/")
+        elif layer and scope:
+            step.tags.note_scope(scope, layer)
+        for op in ops:
+            op.layer, op.role, op.phase = layer, self.inside.role, self.inside.phase
+            step.known.update(dict.fromkeys(op.outputs))
+        step.ops += ops
+        for mark in outputs:
+            self._note(step, mark)
+
+    def _introduce(self, step: _Recording, mark: Mark) -> None:
+        tensor = mark.value.tensor
+        if tensor in step.known:
+            return
+        if mark.base:
+            self._introduce(step, mark.base)
+            if tensor not in step.known:
+                step.ops.append(Op(tensor.name, "Identity", [mark.base.value.tensor], [tensor]))
+        else:
+            step.inputs[tensor] = None
+            tensor.category = tensor.category or "inputs"
+        step.known[tensor] = None
+
+    def _note(self, step: _Recording, mark: Mark) -> None:
+        tensor, size = mark.value.tensor, 0 if mark.base else mark.value.tensor.nbytes
+        if tensor not in step.alive and tensor not in step.inputs:
+            step.known[tensor] = None
+            step.alive[tensor] = weakref.ref(mark, lambda _: _free(step, tensor, size))
+            step.level += size
+            step.peak = max(step.peak, step.level)
+
+    def finish_step(self) -> None:
+        if (step := self._step) is None or self.inside.depth:
+            return
+        self._step = None
+        _release(step)
+        outputs, fed = list(step.alive), [x for x in step.inputs if x.category == "inputs"]
+        step.alive.clear()
+        if not (step.trains or any(layer.built and layer.weights for layer in step.roots)):
+            return
+        batch = step.batch or next((x.shape[0] for x in fed if x.shape), 1)
+
+        def record() -> Recorded:
+            tensors = {x: replace(x) for x in step.inputs}
+            for variable, tensor in self.holdings.variables(step.tags).values():
+                if mark := mark_of(variable.handle):
+                    tensors[mark.value.tensor] = tensor
+            graph = Graph(step.ops, list(tensors), outputs)
+            stage = Stage(step.kind, step.place, batch, "eager")
+            return Recorded(stage, eager_step(step, graph, tensors, batch), arrays=self.holdings.results())
+
+        key = step.place, step.kind, shapes_in([layer.weights for layer in step.roots if layer.built])
+        self.stages.offer(key, shapes_in(fed), (step.peak + self.holdings.count(),), record)
+
+
+def _free(step: _Recording, tensor: Tensor, size: int) -> None:
+    step.freed.append(tensor)
+    step.level -= size
+
+
+def _release(step: _Recording) -> None:
+    freed, step.freed = step.freed, []
+    if freed:
+        step.ops.append(Op("release", RELEASE, freed, []))
+    for tensor in freed:
+        step.alive.pop(tensor, None)
+
+
+def _only_prepares_data(layer: Any) -> bool:
+    parts = (type(part) for part in internals.all_layers(layer) if not hasattr(part, "fit"))
+    kinds = [kind for kind in parts if kind.__name__ != "InputLayer"]
+    return bool(kinds) and all(".preprocessing." in kind.__module__ for kind in kinds)

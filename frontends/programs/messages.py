@@ -1,0 +1,60 @@
+"""What the caller's process and a program's process tell each other. Each message is one pickle."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from floodmark.analyzer.settings import Mode, Settings
+from floodmark.frontends.saved.config import Saved
+
+StageKind = Literal["training", "validation", "evaluation", "prediction"]
+
+
+class Cell(NamedTuple):
+    """A script, or one cell of a notebook, as Python."""
+
+    filename: str
+    code: str
+    is_history: bool = False  # it ran earlier in a live notebook, and only sets the scene
+
+
+@dataclass(frozen=True)
+class Job:
+    """The first message. Each later one is the Settings of a graph that is wanted."""
+
+    path: Path
+    cells: tuple[Cell, ...]
+    settings: Settings
+    name: str | None = None  # of a function or variable
+    arguments: tuple[str, ...] = ()
+    saved: Saved | None = None  # a model whose own layers the program defines
+    trust: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class Place(NamedTuple):
+    file: str  # its name alone; for a notebook, with the cell
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A distinct step that a program runs. The first answer is a list of these."""
+
+    kind: StageKind
+    place: Place
+    batch: int
+    call: str  # a method of the model, such as "fit"; or "eager" or "tf.function"
+
+    @property
+    def mode(self) -> Mode:
+        return "training" if self.kind == "training" else "inference"
+
+
+class Progress(NamedTuple):
+    text: str

@@ -1,0 +1,178 @@
+"""Runs a program in this process, with everything in place that records its steps and keeps it harmless."""
+
+import builtins
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import keras
+import tensorflow as tf
+import wrapt
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.keras import compiling, gpu
+from floodmark.frontends.keras.user_code import describe, is_users, where
+from floodmark.frontends.patching import Hook, skip, wrap
+from floodmark.frontends.programs.calls import Calls
+from floodmark.frontends.programs.compiling import HELPER, Compiler
+from floodmark.frontends.programs.eager import Eager
+from floodmark.frontends.programs.functions import Functions
+from floodmark.frontends.programs.holdings import Holdings
+from floodmark.frontends.programs.loops import Loops
+from floodmark.frontends.programs.messages import Job
+from floodmark.frontends.programs.reading import MAGICS_THAT_RUN_THEIR_CODE, RUNS_A_PROGRAM
+from floodmark.frontends.programs.seal import Ended, Seal
+from floodmark.frontends.programs.stages import Stages, current_place, users_frame
+from floodmark.frontends.programs.storage import Storage
+
+PATIENCE = 120  # the seconds that a program may go on after a step without another
+_USAGE_ERROR = 2  # the exit status of argparse and click
+
+
+class Program:
+    def __init__(self, job: Job, seal: Seal) -> None:
+        self.job, self.seal, self.stages = job, seal, Stages()
+        self.namespace: dict[str, Any] = {}
+        self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
+        self.eager, storage = Eager(seal, self.stages, Holdings()), Storage(seal)
+        calls, self.compiler = Calls(self.eager, storage), Compiler(Loops(self.eager))
+        Functions(self.eager)
+
+        def watch(module: Any) -> None:
+            optimizers = [
+                module.optimizers.Optimizer,
+                *([] if module is keras else [module.optimizers.legacy.Optimizer]),
+            ]
+            updates: list[Hook] = [(cls, "apply" if module is keras else "apply_gradients") for cls in optimizers]
+            self.eager.holdings.watch((module.layers.Layer, "add_weight"), [(cls, "__init__") for cls in optimizers])
+            self.eager.watch(module, updates)
+            calls.watch(module)
+            storage.watch(module)
+
+        watch(keras)
+        wrapt.register_post_import_hook(watch, "tf_keras")
+        wrap((tf.distribute.Strategy, "scope"), self._enter_strategy)
+        if job.settings.card:
+            _show_a_gpu()
+        if job.settings.precision:
+            keras.config.set_dtype_policy(compiling.policy_named(job.settings.precision))
+        vars(builtins).update({HELPER: self.compiler, "get_ipython": lambda: _Shell(self), "display": print})
+        sys.path.insert(0, str(job.path.resolve().parent))
+        sys.argv = [str(job.path), *job.arguments]
+
+    def run(self, *, as_main: bool) -> None:
+        name = "__main__" if as_main else f"_floodmark_{self.job.path.stem}"
+        module = sys.modules[name] = ModuleType(name)  # dataclasses, pickle and AutoGraph look classes up there
+        module.__file__, self.namespace = str(self.job.path.resolve()), vars(module)
+        codes = [self.compiler.compile(c.code, c.filename, is_main=not c.is_history) for c in self.job.cells]
+        if any(cell.is_history for cell in self.job.cells):
+            self.seal.set()  # their effects have happened once already
+        is_over = threading.Event()
+        threading.Thread(target=self._end_if_idle, args=(is_over,), daemon=True).start()
+        self.eager.dry.is_on = True
+        try:
+            with gpu.jit_left_open(), gpu.cudnn_available(self.job.settings.card is not None):
+                for cell, code in zip(self.job.cells, codes, strict=True):
+                    self._run_cell(code, cell.is_history)
+                for thread in threading.enumerate():
+                    if not thread.daemon and thread is not threading.current_thread():
+                        thread.join(PATIENCE)
+        except SystemExit as stop:
+            if stop.code == _USAGE_ERROR and not self.stages.steps:
+                flags = " ".join(self.job.arguments)
+                problem = f"refuses the command-line arguments {flags}" if flags else "needs command-line arguments"
+                raise FloodmarkError(f"{self.job.path} {problem}. Give them after --, as in -- --epochs 3.") from None
+            self.failure = f"{where(stop)}: {describe(stop)}" if stop.code else None
+        except Ended as stop:
+            self.failure = f"{where(stop)}: {str(stop) or f'it ran no step for {PATIENCE} s'}"
+        except BaseException as error:
+            self.failure = f"{where(error)}: {describe(error)}"
+        finally:
+            is_over.set()
+            self.eager.inside.depth = 0
+            self.eager.finish_step()
+            self.eager.dry.is_on = False
+
+    def _run_cell(self, code: Any, is_history: bool) -> None:
+        self.eager.finish_step()
+        self.stages.is_history = is_history
+        try:
+            exec(code, self.namespace)
+        except (Exception, Ended):
+            if not is_history:  # an earlier cell may have failed in the notebook too
+                raise
+
+    def _end_if_idle(self, is_over: threading.Event) -> None:
+        """It may be waiting for a result that stand-ins never give."""
+        seen, since = 0, time.monotonic()
+        while not is_over.wait(1):
+            if (now := self.stages.steps + self.stages.work) != seen:
+                seen, since = now, time.monotonic()
+            elif seen and self.seal.is_set and time.monotonic() - since > PATIENCE:
+                main = ctypes.c_ulong(threading.main_thread().ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(Ended))
+
+    def _enter_strategy(self, original: Any, strategy: Any) -> Any:
+        if is_users(sys._getframe(2).f_code.co_filename):
+            self.stages.warn(f"The {type(strategy).__name__} at {current_place()} is taken to have one device.")
+            return tf.distribute.get_strategy().scope()
+        return original(strategy)
+
+    def warnings(self) -> Iterator[str]:
+        """What was not analysed."""
+        name = self.job.path.name
+        if self.failure:
+            yield f"{name} was ended{self.failure}. What it does from there on is not analysed."
+        yield from (*self.job.warnings, *self.stages.warnings)
+        if unreached := [f"{method} at {place}" for place, method in self.compiler.unreached.items()]:
+            more = f" and {len(unreached) - 5} more" if len(unreached) > 5 else ""
+            yield f"Never reached, and so not analysed: {', '.join(unreached[:5])}{more}."
+        if self.seal.started_python:
+            yield f"{name} starts another Python program, which is not analysed."
+        if (backend := os.environ.get("KERAS_BACKEND")) != "tensorflow":
+            yield f"{name} asks for Keras's {backend} backend. These figures are TensorFlow's."
+
+
+class _Shell:
+    """What the export of a notebook gets from get_ipython()."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def run_cell_magic(self, name: str, line: str, cell: str) -> None:
+        if name in MAGICS_THAT_RUN_THEIR_CODE:
+            frame, program = users_frame(), self._program
+            exec(program.compiler.compile(cell, frame.f_code.co_filename, line=frame.f_lineno), program.namespace)
+
+    def run_line_magic(self, name: str, line: str) -> None:
+        self.system(f"{name} {line}")
+        self.run_cell_magic(name, "", line)
+
+    def system(self, command: str) -> list[str]:
+        if RUNS_A_PROGRAM.match(command):
+            self._program.stages.warn(f"{current_place()} runs another program, which is not analysed.")
+        return []
+
+    getoutput = magic = system
+
+
+def _show_a_gpu() -> None:
+    """Programs check for their card before they start. The libraries still see none."""
+    card = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+
+    def listed(original: Any, device_type: str | None = None) -> Any:
+        asks = is_users(sys._getframe(2).f_code.co_filename) and device_type in (None, "GPU")
+        return [*original(device_type), *[card] * asks]
+
+    for owner in (tf.config, tf.config.experimental):
+        wrap((owner, "list_physical_devices"), listed)
+        skip((owner, "set_visible_devices"))
+    skip((tf.config, "set_logical_device_configuration"))
+    for name in ("set_memory_growth", "set_virtual_device_configuration"):
+        skip((tf.config.experimental, name))
+    skip((tf.test, "gpu_device_name"), "/device:GPU:0")

@@ -1,0 +1,116 @@
+"""A program as a source of graphs: the caller's end of its process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.progress import announce
+from floodmark.analyzer.runtime_choice import choose_runtime
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Framework
+from floodmark.frontends.keras.environment import NEEDS_EXTRA, ONLY_TO_ANALYSE
+from floodmark.frontends.programs.messages import Job, Progress, Stage
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_START = (
+    "import sys, pickle; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from floodmark.frontends.programs.worker import main; main()"
+)
+
+
+class ProgramSource:
+    """The program runs once, on first use. Its process then stays to trace its models at other sizes."""
+
+    framework: Framework | None = "keras"
+
+    def __init__(self, job: Job) -> None:
+        choose_runtime("keras", job.settings)  # refuses a wrong one before the slow start
+        if not (find_spec("tensorflow") and find_spec("keras")):
+            raise FloodmarkError(NEEDS_EXTRA)
+        self._job, self._folder, self._lock = job, Path.cwd(), threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stages: list[Stage] | FloodmarkError | None = None
+
+    def stages(self) -> list[Stage]:
+        """Empty where the program only defines a model."""
+        with self._lock:
+            if self._stages is None:
+                self._start()
+                try:
+                    self._stages = self._ask(self._job)
+                except FloodmarkError as error:
+                    self._stages = error
+                    _end(self._process)
+            if isinstance(self._stages, FloodmarkError):
+                raise self._stages
+            return self._stages or []
+
+    def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
+        """That of `settings.stage`, or without one that of the program's model."""
+        with self._lock:
+            self.stages()
+            return self._ask(replace(settings, order="runtime"))  # type: ignore[no-any-return]
+
+    def _start(self) -> None:
+        announce("Loading TensorFlow")
+        self._process = subprocess.Popen(
+            [sys.executable, "-B", "-P", "-c", _START],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=self._folder,
+            env={**os.environ, **ONLY_TO_ANALYSE, "MPLBACKEND": "Agg"},  # or plt.show() would wait for its window
+            start_new_session=True,
+        )
+        weakref.finalize(self, _end, self._process)
+        self._send([entry for entry in sys.path if isinstance(entry, str)])
+
+    def _send(self, message: object) -> None:
+        assert self._process and self._process.stdin
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
+
+    def _ask(self, message: Job | Settings) -> Any:
+        assert self._process and self._process.stdout
+        try:
+            self._send(message)
+            while isinstance(answer := pickle.load(self._process.stdout), Progress):
+                announce(answer.text)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            _end(self._process)
+            raise FloodmarkError(
+                f"The process that ran {self._job.path.name} ended with status {self._process.returncode}. If the "
+                "machine ran out of memory, have the program load less data, or give FILE.py:FUNCTION."
+            ) from None
+        except BaseException:  # the answer would come to the next question
+            _end(self._process)
+            raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _end(process: subprocess.Popen[bytes] | None) -> None:
+    """With its children, and with no chance to clean up: that is where programs save."""
+    if process is None or process.returncode is not None:
+        return
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+    process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with contextlib.suppress(OSError):
+            pipe.close()

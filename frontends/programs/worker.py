@@ -1,0 +1,86 @@
+"""A program's own process: it runs the program once, and then answers with graphs until its caller goes."""
+
+import gc
+import os
+import pickle
+import queue
+import re
+import sys
+import threading
+import traceback
+from typing import IO, Any, NoReturn
+
+from floodmark.analyzer import progress
+from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
+from floodmark.frontends.keras.environment import load_tensorflow
+from floodmark.frontends.keras.source import TracedGraphs
+from floodmark.frontends.programs.messages import Job, Progress
+from floodmark.frontends.programs.seal import Seal
+from floodmark.frontends.saved.custom import Missing
+
+_ASKS_FOR_KERAS_2 = re.compile(r"""^[^#\n]*TF_USE_LEGACY_KERAS['"]\]? *[=,] *['"](1|[Tt]rue)""", re.MULTILINE)
+
+
+def main() -> NoReturn:
+    job: Job = pickle.load(sys.stdin.buffer)
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(questions, waiting), daemon=True).start()
+    own = os.getpid()
+
+    def send(message: object) -> None:
+        if os.getpid() != own:  # a fork of the program has come to its end
+            os._exit(0)
+        answers.write(pickle.dumps(message))
+        answers.flush()
+
+    progress.listener.set(lambda text: send(Progress(text)))
+    try:
+        target = _run(job, answers.fileno())
+        send(target.stages)
+    except BaseException as error:
+        send(_portable(error))
+        os._exit(0)
+    graphs = TracedGraphs(target.step)
+    while True:
+        try:
+            send(graphs.graph(waiting.get()))
+        except BaseException as error:
+            send(_portable(error))
+
+
+def _listen(questions: IO[bytes], waiting: "queue.SimpleQueue[Any]") -> None:
+    try:
+        while True:
+            waiting.put(pickle.load(questions))
+    finally:
+        os._exit(0)  # at once: no `finally` or `atexit` of the program may run
+
+
+def _run(job: Job, channel: int) -> Any:
+    if any(_ASKS_FOR_KERAS_2.search(cell.code) for cell in job.cells):
+        os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    load_tensorflow()
+    from floodmark.frontends.keras.weightless import before_pretending
+    from floodmark.frontends.programs.program import Program
+    from floodmark.frontends.programs.targets import Target
+
+    gc.freeze()  # the libraries' objects need not be looked through again
+    seal = Seal(channel)
+    before_pretending.set(seal.set)
+    progress.announce(f"Running {job.path.name}")
+    target = Target(Program(job, seal))
+    if target.stages:
+        seal.set()
+    return target
+
+
+def _portable(error: BaseException) -> Exception:
+    """Of a class that the caller can load without TensorFlow or the program."""
+    if isinstance(error, FloodmarkError):
+        return error if isinstance(error, UnboundDimensionError | Missing) else FloodmarkError(str(error))
+    fault = RuntimeError(f"{type(error).__name__}: {error}")
+    fault.add_note("".join(traceback.format_exception(error)))
+    return fault
