@@ -20,7 +20,7 @@ from floodmark.frontends.programs.reading import program_at
 from floodmark.frontends.programs.source import ProgramSource
 from floodmark.frontends.saved import files
 from floodmark.frontends.saved.config import Saved, looks_like_config, read_config
-from floodmark.frontends.saved.source import SavedModelSource, saved_source
+from floodmark.frontends.saved_sources import SavedModelSource, saved_source
 from floodmark.frontends.source import PassesFor, Source
 from floodmark.frontends.summary.parse import parse_tables
 from floodmark.frontends.summary.powershell import with_table_restored

@@ -74,7 +74,8 @@ def test_no_file_changes_and_nothing_is_sent(tmp_path, monkeypatch):
         with server.accept()[0] as first:
             assert first.recv(9) == b""
         server.setblocking(False)
-        pytest.raises(BlockingIOError, server.accept)
+        with pytest.raises(BlockingIOError):
+            server.accept()
     assert files_in(tmp_path) == expected
     assert [stage["kind"] for stage in report["stages"]] == ["training", "prediction"]
 

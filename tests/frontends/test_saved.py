@@ -1,5 +1,6 @@
 import json
 import random
+import runpy
 import shutil
 import zipfile
 from contextlib import suppress
@@ -10,11 +11,10 @@ from keras import layers
 
 import floodmark
 from floodmark import FloodmarkError
-from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.environment import isolated
 from floodmark.frontends.keras.weightless import weightless
 from floodmark.frontends.saved import config, files
-from floodmark.frontends.saved.source import saved_builder
+from floodmark.frontends.saved.load import load
 from tests.frontends import any_keras
 from tests.frontends.any_keras import DATA
 from tests.frontends.mutations import mutations
@@ -48,7 +48,7 @@ def fresh_keras():
 
 def built(saved, custom=None, trust=False):
     with weightless():
-        return saved_builder(saved, custom and str(custom), trust)(Settings())
+        return load(saved, runpy.run_path(str(custom)) if custom else {}, trust)
 
 
 def read(path):
