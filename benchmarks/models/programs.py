@@ -77,10 +77,6 @@ STUDIED = {
     "mobilenet": "fit(keras.applications.MobileNetV2(weights=None, input_shape=(96, 96, 3), classes=10, classifier_activation=None), floats(96, 96, 96, 3), classes(10, 96), 32)",
     "scores": "words(4000, 100, L.Dense(4000)).predict(classes(4000, 512, 100), batch_size=32, verbose=0)",
     "function": "by_hand(cnn(96, 32), floats(384, 96, 96, 3), classes(10, 384), 128, keras.optimizers.Adam(), tf.function)",
-    **{name: EAGER[name] for name in ("eager_mlp", "eager_cnn", "eager_kept")},
-}
-
-HELD_OUT = {
     "embedding": "fit(words(300_000, 20, L.Flatten(), L.Dense(10)), classes(300_000, 2048, 20), classes(10, 2048), 256)",
     "gru": "fit(words(8000, 120, L.Bidirectional(L.GRU(128, return_sequences=True)), L.Dense(500)), classes(8000, 512, 120), classes(500, 512, 120), 128, 'rmsprop')",
     "resnet": "fit(keras.applications.ResNet50(weights=None, input_shape=(96, 96, 3), classes=10, classifier_activation=None), floats(96, 96, 96, 3), classes(10, 96), 32, 'sgd')",
@@ -92,5 +88,16 @@ HELD_OUT = {
     "pipeline": "data = tf.data.Dataset.from_tensor_slices((floats(2048, 64, 64, 3), classes(10, 2048))).batch(256).prefetch(2)\nfit(cnn(64, 24), data, None, None)",
     "sound": "fit(chain((4000, 8), L.Conv1D(64, 9, activation='relu'), L.Conv1D(64, 9, activation='relu'), L.GlobalMaxPooling1D(), L.Dense(10)), floats(384, 4000, 8), classes(10, 384), 128)",
     "function_attention": "by_hand(attention(384, 3), classes(1000, 96, 384), classes(10, 96), 32, keras.optimizers.AdamW(), tf.function)",
-    **{name: EAGER[name] for name in ("eager_normalised", "eager_attention", "eager_lstm")},
+    **{name: code for name, code in EAGER.items() if name != "eager_calls"},
+}
+
+HELD_OUT = {
+    "xception": "fit(keras.applications.Xception(weights=None, input_shape=(96, 96, 3), classes=10, classifier_activation=None), floats(72, 96, 96, 3), classes(10, 72), 24)",
+    "efficientnet": "fit(keras.applications.EfficientNetB0(weights=None, input_shape=(96, 96, 3), classes=10, classifier_activation=None), floats(72, 96, 96, 3), classes(10, 72), 24, 'rmsprop')",
+    "stacked_lstm": "fit(chain((150, 32), L.LSTM(192, return_sequences=True), L.LSTM(192), L.Dense(10)), floats(576, 150, 32), classes(10, 576), 192)",
+    "narrowing": "fit(chain((256,), *(L.Dense(n, activation='gelu') for n in (5000, 3000, 2000)), L.Dropout(0.2), L.Dense(10)), floats(6144, 256), classes(10, 6144), 2048, 'adamw')",
+    "deep_attention": "fit(attention(200, 6), classes(1000, 120, 200), classes(10, 120), 40, validation_split=0.2)",
+    "resnet_predict": "keras.applications.ResNet50(weights=None).predict(floats(72, 224, 224, 3), batch_size=24, verbose=0)",
+    "upsampling": "x = floats(192, 96, 96, 3)\nfit(chain((96, 96, 3), L.Conv2D(32, 3, 2, 'same', activation='relu'), L.UpSampling2D(), L.Conv2D(3, 3, padding='same')), x, x, 64, loss='mae')",
+    "eager_calls": EAGER["eager_calls"],
 }

@@ -12,6 +12,7 @@ from floodmark.analyzer.progress import announce
 from floodmark.frontends.source import Source
 
 _WORTHWHILE = 0.05  # a smaller saving drowns in the spread between runs
+_NEGLIGIBLE = 0.01  # of what a device needs; a pool's holes move by as much with any change
 
 # Gives the change that closes what is left of the gap: a smaller batch.
 Finish = Callable[[Source, Analysis], Change | None]
@@ -104,7 +105,7 @@ def _gain(after: Analysis, before: Analysis, device: Device) -> bool:
         return False
     old, new = before.execution.demands[device], after.execution.demands[device]
     peaks = [analysis.execution.timeline.peak(device) for analysis in (before, after)]
-    if peaks[1] > peaks[0] or new.allocator > old.allocator:
+    if peaks[1] > peaks[0] or new.allocator - old.allocator > _NEGLIGIBLE * before.required(device):
         return False
     if before.step.framework == "onnx" and old.allocator - new.allocator >= _WORTHWHILE * old.allocator:
         return True  # session options change the arena, not the tensors

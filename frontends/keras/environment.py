@@ -9,7 +9,7 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 
 import numpy as np
@@ -24,6 +24,7 @@ NEEDS_EXTRA = 'Keras models need TensorFlow. In floodmark\'s folder, run: pip in
 # For a process that exists only to analyse: it needs no GPU, and models TensorFlow whatever Keras is set to.
 ONLY_TO_ANALYSE = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
+_RANGE_OF_SEEDS = 1, 10**9  # as Keras asks for one
 # Replacements must be undone in the reverse of the order in which they were made.
 _LOCK = threading.RLock()
 
@@ -120,11 +121,13 @@ def _fresh_keras_state() -> Iterator[None]:
 @contextlib.contextmanager
 def _own_random_numbers() -> Iterator[None]:
     """Keras would draw its seeds from the caller's generator. A builder may seed that, which is undone if it can be."""
-    from floodmark.frontends.keras import internals
-
     own, python_state, numpy_state, alone = random.Random(0), random.getstate(), np.random.get_state(), _is_alone()
+
+    def draw(original: Callable[[int, int], int], a: int, b: int) -> int:
+        return own.randint(*_RANGE_OF_SEEDS) if (a, b) == _RANGE_OF_SEEDS else original(a, b)
+
     try:
-        with wrapped_here(internals.DEFAULT_SEED, lambda _: own.randint(1, 10**9)):
+        with wrapped_here((random, "randint"), draw):
             yield
     finally:
         if alone:

@@ -14,7 +14,6 @@ from keras.src import backend, ops
 from keras.src.backend.common import global_state
 from keras.src.legacy import backend as legacy_backend
 from keras.src.legacy.saving import legacy_h5_format
-from keras.src.random import seed_generator
 from keras.src.saving import saving_lib
 from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters import array_data_adapter
@@ -38,7 +37,6 @@ rnn = importlib.import_module("keras.src.backend.tensorflow.rnn")  # in Keras 3.
 
 AUTO_JIT: Hook = keras.Model, "_resolve_auto_jit_compile"
 HAS_GPU: Hook = rnn, "_is_gpu_available"
-DEFAULT_SEED: Hook = seed_generator, "make_default_seed"
 DOWNLOAD: Hook = file_utils, "get_file"
 SAVES: tuple[Hook, ...] = (
     (saving_lib, "save_model"),
@@ -52,7 +50,7 @@ RUN_OP: Hook = execute, "execute"
 CALL_FUNCTION: Hook = concrete_function.ConcreteFunction, "_call_flat"
 ADD_OP: Hook = func_graph.FuncGraph, "_create_op_internal"
 TO_NUMPY: Hook = graph_ops.EagerTensor, "_numpy"
-COPY_TO_DEVICE: Hook = graph_ops.EagerTensor, "_copy_nograd"
+COPY_TO_DEVICE: Hook = graph_ops.EagerTensor, "_copy_nograd"  # as by tensor.gpu()
 LOAD_CONVERTED_CODE: Hook = loader, "load_source"  # AutoGraph's, through a temporary file
 
 # Classes and modules.

@@ -55,6 +55,8 @@ class _Copier:
         twin: Any
         if kind.__name__ in ("_DictWrapper", "_TupleWrapper"):  # TensorFlow's tracking proxies
             return self.shell(item.__wrapped__)
+        if kind.__name__ == "TrackableReference":  # or the copy would keep the original alive
+            return kind(item.name, self.shell(item.ref))
         if isinstance(item, tuple):
             parts = map(self.shell, item)
             return kind(*parts) if hasattr(item, "_fields") else tuple(parts)

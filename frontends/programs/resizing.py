@@ -37,7 +37,8 @@ def _from_samples(graph: Graph) -> set[Tensor]:
     found = {x for x in graph.inputs if x.category not in _OF_VARIABLES}
     for op in graph.ops:
         found.update(y for y in op.outputs if y.role == "earlier")
-        if not found.isdisjoint(op.inputs) or "Random" in op.type:
+        spreads_loss = op.phase == "backward" and op.type in ("Tile", "BroadcastTo")  # a mean's gradient
+        if not found.isdisjoint(op.inputs) or "Random" in op.type or spreads_loss:
             found.update(op.outputs)
     return found
 

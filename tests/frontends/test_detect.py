@@ -58,7 +58,7 @@ def numpy_file():
         (numpy_file(), "--dataset"),
         (bytes(range(256)), "not a model"),
         (b"Why does it crash?", "not a model"),
-        (b'{"cells": []}', "nbconvert"),
+        (b'{"cells": []}', "notebook"),
         (b"import keras\nraise SystemExit", "ends in .py"),
         (b"Layer (type) Output Shape Param #\nConv2d-1 [-1, 8, 4, 4] 80", "torch.onnx.export"),
         (b'{"class_name": "Sequential", "config": {"lay', "damaged or cut short"),

@@ -37,7 +37,6 @@ def converted(x):
     [
         (internals.AUTO_JIT, lambda: keras.Sequential().compile()),
         (internals.HAS_GPU, lambda: keras.layers.LSTM(2)(np.zeros((1, 2, 2)))),
-        (internals.DEFAULT_SEED, keras.initializers.GlorotUniform),
         (internals.DOWNLOAD, lambda: keras.applications.MobileNet((128, 128, 3), 0.25)),
         (internals.keras_2_download(), lambda: tf_keras.applications.MobileNet((128, 128, 3), 0.25)),
         (internals.SAVES[0], lambda: small().save("m.keras")),
@@ -50,7 +49,7 @@ def converted(x):
         (internals.CALL_FUNCTION, lambda: tf.function(tf.exp)(tf.constant(1.0))),
         (internals.ADD_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
         (internals.TO_NUMPY, lambda: float(tf.constant(1.0))),
-        (internals.COPY_TO_DEVICE, lambda: tf.identity(tf.constant(1.0))),
+        (internals.COPY_TO_DEVICE, lambda: tf.constant(1.0).cpu()),
         (internals.LOAD_CONVERTED_CODE, lambda: tf.autograph.to_graph(converted)),
     ],
     ids=lambda value: value[1] if isinstance(value, tuple) else "",
@@ -106,7 +105,8 @@ def test_functions(tmp_path):
     assert internals.call_with_captures(function, [tf.constant(3.0)], []) == 6
     tf.saved_model.save(module, str(tmp_path))
     saved = internals.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes()).meta_graphs[0]
-    assert function.name.decode() in internals.load_functions(saved.graph_def.library, saved.object_graph_def)
+    loaded = internals.load_functions(saved.graph_def.library, saved.object_graph_def)
+    assert len(loaded) == 4  # with its signature, and the functions that save and restore
 
 
 @both

@@ -207,15 +207,14 @@ def test_an_uncompiled_model_says_what_was_assumed():
     assert report["parameters"] == 10 * 3
 
 
-def test_a_builder_may_run_a_model_of_moderate_size_and_no_larger():
+def test_a_builder_may_call_a_model_of_any_size():
     def build(width):
         model = keras.Sequential([L.Dense(width)])
         model(np.zeros((1, 1000), "float32"))
         return model
 
     assert analyze(build, dims={"width": 100})["parameters"] == 1001 * 100
-    with pytest.raises(floodmark.FloodmarkError, match="without calling it"):
-        floodmark.analyze(build, dims={"width": 10**7})
+    assert analyze(build, dims={"width": 10**7})["parameters"] == 1001 * 10**7
 
 
 def test_a_size_that_depends_on_values_is_bounded_with_a_warning():

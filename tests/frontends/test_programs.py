@@ -103,7 +103,7 @@ def test_a_stream_gives_its_largest_batch_or_a_warning(tmp_path):
         model.fit(tf.data.Dataset.from_tensor_slices(batch(100, 2)).batch(12).repeat(), steps_per_epoch=9)
         model.fit(batch(2, 2) for _ in range(10**9))
     """
-    report = analyze(tmp_path, code)
+    report = analyze(tmp_path, code, stage=1)
     assert stages(report) == [("training", 4, 6), ("training", 8, 11), ("training", 9, 12), ("training", 10, 2)]
     assert report["breakdown"]["inputs"] == 4 * 6 * (900 * 4 + 2)
     assert [warning[:20] for warning in report["warnings"]] == ["At train.py:17: Only"]

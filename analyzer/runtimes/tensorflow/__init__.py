@@ -12,7 +12,7 @@ from floodmark.analyzer.placement import transfer_bytes
 from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
-from floodmark.analyzer.runtimes.tensorflow.resident import pool_bytes
+from floodmark.analyzer.runtimes.tensorflow.resident import resident_bytes
 from floodmark.analyzer.scheduler import in_order
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
@@ -49,7 +49,11 @@ class TensorFlow:
 def demands(spread: Spread, card: Card | None, process: int) -> dict[Device, Demand]:
     if card is None:
         low, high = spread.least.peak(HOST), spread.most.peak(HOST)
-        return {HOST: Demand(low, high, pool_bytes(spread.most), process, _CPU_UNCERTAINTY)}
+        return {
+            HOST: Demand(
+                low, high, resident_bytes([spread.most, spread.typical, *spread.others]), process, _CPU_UNCERTAINTY
+            )
+        }
     timelines = least, _, most = spread.least, spread.typical, spread.most
     pool = max(replay(timeline, GPU).size for timeline in timelines)  # the holes differ with the order
     host = sorted(timeline.peak(HOST) for timeline in timelines)

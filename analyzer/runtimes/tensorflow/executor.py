@@ -26,6 +26,7 @@ class Spread:
     least: Timeline
     typical: Timeline
     most: Timeline
+    others: tuple[Timeline, ...] = ()  # more of the orders that steps may take
 
 
 class Executor:
@@ -48,10 +49,11 @@ class Executor:
         order = ExecutorOrder(seed=0)
         usual = sorted((simulate(self._graph, order.on_one_thread) for _ in range(self._draws)), key=self._peak)
         with _overridden(self._full_queues + self._late_sums):
-            most = max(usual[-1], max(self._unusual(), key=self._peak), key=self._peak)
+            unusual = tuple(self._unusual())
+            most = max(usual[-1], *unusual, key=self._peak)
         with _overridden(self._least + self._early_sums):
             least = min(usual[0], min(self._unusual(), key=self._peak), key=self._peak)
-        return Spread(least, usual[len(usual) // 2], most)
+        return Spread(least, usual[len(usual) // 2], most, unusual)
 
     def run(self, ordered: Graph) -> Spread:
         """In one given order, only the loops' queues and the choice of kernels remain open."""

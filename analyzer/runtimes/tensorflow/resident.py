@@ -1,34 +1,55 @@
 """What a TensorFlow process keeps resident in RAM under its defaults, which is what gets a process killed."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
+from math import hypot
 
 from floodmark.analyzer.allocator import Chunk, Pool, replay
 from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.units import KIB, MIB
 
 _INITIALIZER_TEMPORARIES = 2  # random numbers are drawn, scaled and shifted, each into a tensor of its own
 # Real pools differ from run to run, by whole tensors that find no hole. For the number, see docs/accuracy.md.
 _UNLUCKY_REQUESTS = 2
+_SMALLEST_POOLED = 256 * KIB  # kSmallAllocationsThreshold
+_LARGEST_KEPT_BY_MALLOC = 32 * MIB  # glibc gives a larger block back to the system
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "Conv2DBackpropInput", "Conv3DBackpropInputV2")
 
 
-def pool_bytes(timeline: Timeline) -> int:
-    """With oneDNN, tensors come from a pool that grows and never shrinks (MklCPUAllocator, in mkl_cpu_allocator.h).
+def resident_bytes(steps: Sequence[Timeline]) -> int:
+    """With oneDNN, large tensors come from a pool and small ones from malloc (MklCPUAllocator). Neither shrinks.
 
-    The weights are made in it first, and two steps follow: the second finds other holes than the first.
+    `steps` are orders of one step, the worst first. Each finds other holes than those before it.
     """
+    worst = steps[0]
+    small = Timeline(worst.steps, [life for life in worst.lifetimes if life.size < _SMALLEST_POOLED])
+    return max(_pool_bytes(steps) + small.peak(HOST), worst.peak(HOST)) + _reordered_filters(worst)
+
+
+def _pool_bytes(steps: Sequence[Timeline]) -> int:
+    """The weights are made in it first."""
     pool = _TouchedPool()
-    residents = [life for life in timeline.lifetimes if life.op is None and life.device == HOST]
-    for life in residents:
-        drawn = life.category == "weights" and len(life.tensor.shape) > 1
-        temporaries = pool.allocate(life.size, _INITIALIZER_TEMPORARIES) if drawn else []
-        pool.allocate(life.size, life.count)
-        pool.free(temporaries)
-    step = Timeline(timeline.steps, [life for life in timeline.lifetimes if life.op is not None])
-    for _ in range(2):
-        replay(step, HOST, pool)
-    sizes = sorted((life.size for life in step.live_at(timeline.peak_step(HOST), HOST)), reverse=True)
-    # The largest has a region of its own, which the others leave whole.
-    return max(pool.touched, timeline.peak(HOST)) + sum(sizes[1 : 1 + _UNLUCKY_REQUESTS])
+    for life in steps[0].lifetimes:
+        if life.op is None and life.device == HOST and life.size >= _SMALLEST_POOLED:
+            drawn = life.category == "weights" and len(life.tensor.shape) > 1
+            temporaries = pool.allocate(life.size, _INITIALIZER_TEMPORARIES) if drawn else []
+            pool.allocate(life.size, life.count)
+            pool.free(temporaries)
+    for step in steps:
+        pooled = [life for life in step.lifetimes if life.op is not None and life.size >= _SMALLEST_POOLED]
+        replay(Timeline(step.steps, pooled), HOST, pool)
+    alive = steps[0].live_at(steps[0].peak_step(HOST), HOST)
+    sizes = sorted((life.size for life in alive if life.op is not None), reverse=True)
+    unlucky = pool.touched + sum(sizes[1 : 1 + _UNLUCKY_REQUESTS])  # the largest has a region of its own
+    # The others each miss a hole or not, and such errors add in squares. They stay within the regions that there are.
+    return max(unlucky, min(unlucky + int(hypot(*sizes[1 + _UNLUCKY_REQUESTS :])), pool.size))
+
+
+def _reordered_filters(timeline: Timeline) -> int:
+    """oneDNN copies a filter into a layout of its own for each pass, in memory from malloc."""
+    filters = {(op.type, op.inputs[1]) for op in timeline.steps if op.type.removeprefix("_Fused") in _CONVOLUTIONS}
+    return sum(x.nbytes for _, x in filters if x.nbytes <= _LARGEST_KEPT_BY_MALLOC)
 
 
 class _TouchedPool(Pool):
