@@ -35,28 +35,24 @@ def tensorflow_process(step: Step, has_card: bool) -> int:
 class HostArrays:
     """A dataset, with the copies that its framework makes of it."""
 
-    kept: list[Tensor]  # alive throughout
+    kept: list[Tensor]  # alive throughout; on the host, unless one names its device
     transient: list[Tensor] = field(default_factory=list)  # alive only before the first step
     possible_extra: int = 0  # bytes that some runs take on top
     assumptions: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def add_arrays(execution: Execution, arrays: HostArrays) -> Execution:
     """The execution with the arrays in RAM. The transient ones get a step of their own, ahead of the others."""
     timeline = _with_arrays(execution.timeline, arrays.kept, arrays.transient)
-    starting, kept, host = timeline.live_bytes(HOST)[0], total_bytes(arrays.kept), execution.demands[HOST]
-    low, high, allocator = (max(starting, size + kept) for size in (host.low, host.high, host.allocator))
-    # The arrays' sizes are exact: only the step's share stays uncertain.
-    uncertainty = host.uncertainty * host.allocator / max(allocator, 1)
-    demand = Demand(low, high, allocator, host.reserve, uncertainty, arrays.possible_extra)
-    return replace(
-        execution,
-        timeline=timeline,
-        demands={**execution.demands, HOST: demand},
-        assumptions=execution.assumptions + arrays.assumptions,
-        warnings=execution.warnings + arrays.warnings,
-    )
+    demands = {}
+    for device, own in execution.demands.items():
+        kept = total_bytes([array for array in arrays.kept if (array.device or HOST) == device])
+        starting = timeline.live_bytes(device)[0]
+        low, high, allocator = (max(starting, size + kept) for size in (own.low, own.high, own.allocator))
+        # The arrays' sizes are exact: only the step's share stays uncertain.
+        uncertainty = own.uncertainty * own.allocator / max(allocator, 1)
+        demands[device] = Demand(low, high, allocator, own.reserve, uncertainty, arrays.possible_extra * (device == HOST))
+    return replace(execution, timeline=timeline, demands=demands, assumptions=execution.assumptions + arrays.assumptions)
 
 
 def total_bytes(arrays: Sequence[Tensor]) -> int:
@@ -74,5 +70,6 @@ def _with_arrays(timeline: Timeline, kept: list[Tensor], transient: list[Tensor]
     first = 1 + max((life.buffer for life in lifetimes), default=0)
     stays = [(array, None, len(steps)) for array in kept] + [(array, steps[0], 1) for array in transient]
     for buffer, (array, maker, end) in enumerate(stays, start=first):
-        lifetimes.append(Lifetime(array, maker, buffer, 0, end, array.nbytes, array.count, HOST, "dataset"))
+        device = array.device or HOST
+        lifetimes.append(Lifetime(array, maker, buffer, 0, end, array.nbytes, array.count, device, "dataset"))
     return Timeline(steps, lifetimes)

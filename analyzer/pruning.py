@@ -38,6 +38,7 @@ def _visit_body(op: Op, body: Graph, needed: set[Op | Tensor], has_effect: HasEf
     if inner or op in needed:
         needed.update(inner, [op], (op.outputs[slot] for slot in slots))
         needed.update(body.inputs[slot] for slot in slots if slot < op.carried)
+        needed.update(body.inputs[:1] if op.type.endswith(("If", "Case")) else ())  # its condition
         needed.update(outer for outer, formal in zip(op.inputs, body.inputs, strict=True) if formal in needed)
 
 

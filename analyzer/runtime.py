@@ -32,6 +32,7 @@ class Execution:
     transfer_bytes: int = 0
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    recomputed_bytes: int = 0  # of the tensors that a compiler short of memory makes twice
 
     @property
     def compute_device(self) -> Device:

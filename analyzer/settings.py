@@ -34,6 +34,7 @@ class Settings:
     order: OrderChoice = "runtime"
     stage: int | None = None  # of a program, from 1
     card: Card | None = None
+    gpus: int | None = None  # like cards, each with a share of the batch
     place: tuple[tuple[str, Device], ...] = ()  # glob patterns of layers
     host_memory: int | None = None
     dataset: tuple[Tensor, ...] = ()

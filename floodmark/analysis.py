@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
+from floodmark.analyzer.cards import reserve_bytes
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.read import read_step
-from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op
 from floodmark.analyzer.host import TENSORFLOW_PROCESS, HostArrays, add_arrays, function_bytes, total_bytes
@@ -43,6 +45,15 @@ class Analysis:
     execution: Execution
     ordering: Ordering | None = None  # None in the runtime's own order
     stages: tuple[StageOutcome, ...] = ()  # of a program; `settings.stage` is the one that the rest describes
+
+    @property
+    def gpus(self) -> int:
+        return self.settings.gpus or 1
+
+    @property
+    def batch(self) -> int:
+        """Over all cards. The step's is that of one."""
+        return (self.settings.batch if self.gpus > 1 else None) or self.step.batch
 
     @property
     def device(self) -> Device:
@@ -121,18 +132,22 @@ def _run_stages(source: Source, settings: Settings, stages: dict[int, Stage]) ->
     if failures and not settings.stage and all(analysis.fits is not False for analysis in analyses.values()):
         raise FloodmarkError(failures[0] + (f" For another stage, pass --stage {min(analyses)}." if analyses else ""))
     outcomes = [
-        StageOutcome(n, stages[n], x.step.batch, x.peak, x.required(x.device), x.fits) for n, x in analyses.items()
+        StageOutcome(n, stages[n], x.batch, x.peak, x.required(x.device), x.fits) for n, x in analyses.items()
     ]
     chosen = analyses[settings.stage or max(outcomes, key=lambda x: (x.fits is False, x.required, x.peak)).number]
     others = (warning for analysis in analyses.values() for warning in analysis.step.warnings)
     chosen.step.warnings = list(dict.fromkeys([*failures, *chosen.step.warnings, *others]))
-    return replace(chosen, settings=replace(settings, stage=chosen.settings.stage), stages=tuple(outcomes))
+    kept: dict[str, Any] = {"stage": chosen.settings.stage}
+    kept |= {"gpus": chosen.gpus, "batch": chosen.batch} if chosen.gpus > 1 else {}
+    return replace(chosen, settings=replace(settings, **kept), stages=tuple(outcomes))
 
 
 def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Settings:
     """Sizes apply to every stage; with one chosen, only to it and to those of its call that have its batch."""
     stage, chosen = stages[number], stages.get(settings.stage or 0)
     own = replace(settings, stage=number, mode=settings.mode if number == settings.stage else None)
+    if any(other.gpus for other in stages.values()):
+        own = replace(own, gpus=stage.gpus and (settings.gpus or stage.gpus) if settings.card else None)
     if chosen and stage.place != chosen.place:
         return replace(own, batch=None, input_shapes={}, order="runtime")
     is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
@@ -144,9 +159,10 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
 
 
 def _run_step(source: Source, settings: Settings) -> Analysis:
-    traced = source.graph(settings) if source.framework == "keras" else None  # tracing makes garbage to collect
+    settings, share = split_batch(source, settings)
+    traced = source.graph(share) if source.framework == "keras" else None  # tracing makes garbage to collect
     with collector_paused():
-        step = read_step(traced or source.graph(settings))
+        step = read_step(traced or source.graph(share))
         announce("Simulating the step")
         moved = layer_devices((layer.name for layer in step.layers), settings.place)
         for reading in (step, *step.alternatives):
@@ -162,6 +178,23 @@ def _run_step(source: Source, settings: Settings) -> Analysis:
         execution = add_arrays(execution, HostArrays(list(step.kept_arrays)))
     analysis = _with_dataset(Analysis(settings, step, execution, ordering), step.framework)
     return _with_host(analysis, allocator=max(analysis.execution.demands[HOST].allocator, step.loading_bytes))
+
+
+def split_batch(source: Source, settings: Settings) -> tuple[Settings, Settings]:
+    """The settings with their batch over all cards, and those of one card's step."""
+    if (settings.gpus or 1) == 1:
+        return settings, settings
+    if settings.card is None:
+        raise FloodmarkError(f"--gpus {settings.gpus} needs to know the card. Add it, as in --device T4.")
+    if source.framework is None:
+        raise FloodmarkError("A graph is the step of one card already. Leave out --gpus, or give the model.")
+    if isinstance(source, ProgramSource) and settings.stage:
+        batch = settings.batch or source.stages()[settings.stage - 1].batch
+    else:
+        batch = settings.batch or source.graph(settings).graph["batch"]
+    dims = {name: size for name, size in settings.dims.items() if source.framework != "onnx" or "batch" not in name}
+    settings = replace(settings, batch=batch, dims=dims)
+    return settings, replace(settings, batch=-(-batch // (settings.gpus or 1)))
 
 
 def _with_host(analysis: Analysis, **changes: int) -> Analysis:
@@ -188,15 +221,15 @@ def _no_model(settings: Settings) -> Analysis:
     step = Step(Graph([], [], []), settings.mode or "training", settings.batch or 32, "tensorflow")
     assumption = "No model was given, so only the arrays are counted, as Keras's fit would hold them."
     timeline, demand = Timeline([Op("train", "NoOp", [], [])], []), Demand(0, 0, 0, TENSORFLOW_PROCESS)
-    return Analysis(settings, step, Execution(timeline, {HOST: demand}, assumptions=[assumption]))
+    on_card = {GPU: Demand(0, 0, 0, reserve_bytes(settings.card))} if settings.card else {}
+    return Analysis(settings, step, Execution(timeline, {HOST: demand, **on_card}, assumptions=[assumption]))
 
 
 def _with_dataset(analysis: Analysis, framework: Framework | None) -> Analysis:
     settings, device = analysis.settings, analysis.device
     if settings.streamed or not (arrays := settings.dataset or analysis.step.dataset):
         return analysis
-    capacity = analysis.capacity(device) if device.is_gpu else None
-    held = held_arrays(arrays, framework, capacity and capacity - analysis.required(device))
+    held = held_arrays(arrays, framework, device)
     return replace(analysis, execution=add_arrays(analysis.execution, held))
 
 

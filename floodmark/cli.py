@@ -33,6 +33,7 @@ _OPTIONS = (
     click.option("--dim", "dims", metavar="NAME=N", multiple=True, help="A symbolic dimension or builder argument."),
     click.option("--input-shape", metavar="[INPUT=]A,B,C", multiple=True, help="An input's shape, without the batch."),
     click.option("--device", metavar="cpu|CARD|SIZE", help='Such as T4, "RTX 3090" or 11GiB. Default: cpu.'),
+    click.option("--gpus", metavar="N", help="Split the batch over N such cards, each with the whole model."),
     click.option("--runtime", metavar="NAME", help="tensorflow, xla or onnxruntime. Default: the framework's choice."),
     click.option("--ort-optimization", metavar="none|all", help="ONNX Runtime's graph optimization. Default: all."),
     click.option("--order", metavar="runtime|minimal", help="The order of ops to measure. Default: runtime."),
@@ -95,11 +96,11 @@ def analyze(model: str | None, as_json: bool, html: Path | None, **options: Any)
 
 @commands.command(cls=_PassingArguments)
 @click.argument("model")
-@click.option("--for", "target", default="batch", metavar="batch|device|NAME", help="NAME is as in --dim.")
+@click.option("--for", "target", default="batch", metavar="batch|device|gpus|NAME", help="NAME is as in --dim.")
 @_with_options
 @_html_option
 def solve(model: str, target: str, as_json: bool, html: Path | None, **options: Any) -> int:
-    """The largest batch or dimension that fits, or the smallest card."""
+    """The largest batch or dimension that fits, the smallest card, or the fewest cards."""
     check_destination(html, model, options["custom_objects"])
     with _working():
         solution = api.solve(model, target, **options)

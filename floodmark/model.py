@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from floodmark.analysis import run
+from floodmark.analysis import run, split_batch
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.machine import write_machine
 from floodmark.analyzer.dataflow.read import read_step
@@ -42,7 +42,7 @@ class Model:
         _, settings, _ = prepare(self, {})
         if isinstance(self._source, ProgramSource) and self._source.stages():
             settings = run(self._source, settings).settings  # of the stage that the report describes
-        shared = self._source.graph(settings)
+        shared = self._source.graph(split_batch(self._source, settings)[1])
         with collector_paused():
             step = read_step(shared)
             moved = layer_devices((layer.name for layer in step.layers), settings.place)

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     dims: Mapping[str, int | str] | Sequence[str] | None
     input_shape: Mapping[str, Sequence[int] | str] | Sequence[int] | Sequence[str] | str | None
     device: str | int | None
+    gpus: int | str | None
     runtime: str | None
     ort_optimization: str | None
     order: str | Iterable[Hashable] | None
@@ -70,6 +71,7 @@ def settings_from(options: Options) -> Settings:
         order=_order(options.get("order")),
         stage=None if (stage := options.get("stage")) is None else parse_count(stage, "--stage"),
         card=_card(options.get("device")),
+        gpus=None if (gpus := options.get("gpus")) is None else parse_count(gpus, "--gpus"),
         place=tuple((pattern, DEVICES[_choice(str(to), "--place", list(DEVICES))]) for pattern, to in place.items()),
         host_memory=None if memory is None else parse_size(memory, "--host-memory"),
         dataset=tuple(parse_array(array, f"array {number}") for number, array in enumerate(arrays, start=1)),

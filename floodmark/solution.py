@@ -1,8 +1,11 @@
-"""solve: the largest batch or dimension that fits, or the smallest card."""
+"""solve: the largest batch or dimension that fits, the smallest card, or the fewest cards."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import replace
+from functools import cache
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analysis import Analysis, run
@@ -57,6 +60,8 @@ def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> S
     value: int | str | None
     if target == "device":
         value, analysis, sentences = _smallest_card(source, settings)
+    elif target == "gpus":
+        value, analysis, sentences = _fewest_cards(source, settings)
     else:
         search = largest(target, source, settings)
         value, analysis = search.value, search.analyses[search.value or min(search.analyses)]
@@ -87,7 +92,7 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
     other_batch = None if target == "batch" else settings.batch
     try:
         first = run(source, settings, one_call=True)
-        start = first.step.batch if target == "batch" else first.step.dims.get(target)
+        start = first.batch if target == "batch" else first.step.dims.get(target)
     except UnboundDimensionError as error:
         if target not in error.names:
             raise
@@ -133,6 +138,25 @@ def _smallest_card(source: Source, settings: Settings) -> tuple[str | None, Anal
         if card.memory_bytes > hopeless and (analysis := run(source, replace(settings, card=card))).fits:
             return card.name, analysis, [f"The smallest card that fits is the {card.name}."]
     return cards[-1].name, roomiest, [f"The smallest card that fits is the {cards[-1].name}."]
+
+
+def _fewest_cards(source: Source, settings: Settings) -> tuple[int | None, Analysis, list[str]]:
+    if settings.card is None:
+        raise FloodmarkError("The number of cards depends on the card. Name it, as in --device T4.")
+
+    @cache
+    def analyse(gpus: int) -> Analysis:
+        announce(f"Trying {gpus:,} cards")
+        return run(source, replace(settings, gpus=gpus))
+
+    name, most = settings.card.name, max([analyse(1).batch, *(outcome.batch for outcome in analyse(1).stages)])
+    if not analyse(1).fits and not (last := analyse(most)).fits:
+        sentence = f"Each card holds the whole model, and even with one sample on each it {_shortfall(last)}."
+        return None, last, ["No number of cards fits.", f"{sentence} {_largest_part(last)}"]
+    enough = next(gpus for gpus in (min(2**power, most) for power in count()) if analyse(gpus).fits)
+    gpus = bisect_left(range(enough), True, lo=enough // 2 + 1, key=lambda gpus: bool(analyse(gpus).fits))
+    fewer = [f"With {gpus - 1:,} it {_shortfall(analyse(gpus - 1))}."] if gpus > 1 else []
+    return gpus, analyse(gpus), [f"The fewest cards that fit: {gpus:,} x {name}.", *fewer]
 
 
 def _shortfall(analysis: Analysis) -> str:

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from floodmark.analyzer.devices import Device
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.host import HostArrays, total_bytes
 from floodmark.analyzer.step import Framework
 from floodmark.analyzer.units import format_bytes
 
 _CAST_BY_FIT = ("float16", "bfloat16", "float64")
+_KEPT_ON_THE_HOST = ("int32", "string")
 
 
-def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, free_on_gpu: int | None = None) -> HostArrays:
-    """`free_on_gpu` is what the step leaves of the card, if there is one."""
+def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, device: Device) -> HostArrays:
+    """`device` is where the step computes."""
     if framework != "keras":  # ONNX Runtime reads NumPy's memory in place
         return HostArrays(list(arrays))
     converted = [_converted(array) for array in arrays]
@@ -26,10 +28,11 @@ def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, free_on_g
         f"{format_bytes(total_bytes(kept + transient))} in all while it starts and {format_bytes(total_bytes(kept))} "
         "after. A keras.utils.PyDataset that slices the arrays makes none."
     )
-    if free_on_gpu is not None and 0 <= free_on_gpu < size:
-        held.warnings.append(
-            f"The dataset is counted in RAM only. TensorFlow may also put NumPy input ({format_bytes(size)}) on the "
-            'GPU whole, where it has no room ("Dst tensor is not initialized"). A keras.utils.PyDataset avoids that.'
+    if on_card := [array for array in converted if device.is_gpu and array.dtype not in _KEPT_ON_THE_HOST]:
+        held.kept += [replace(_copy(array, "copy on the GPU"), device=device) for array in on_card]
+        held.assumptions.append(
+            f"Keras also keeps NumPy input on the GPU, whole: {format_bytes(total_bytes(on_card))}. It does not with "
+            "a PyDataset, or a tf.data.Dataset that is made under tf.device('CPU')."
         )
     return held
 

@@ -15,26 +15,26 @@ from floodmark.solution import largest
 def smaller_batch(source: Source, analysis: Analysis) -> Change | None:
     step = analysis.step
     stateful = any(layer.config.get("stateful") for layer in step.layers)
-    if step.batch <= 1 or stateful:
+    if analysis.batch <= 1 or stateful:
         return None
-    batch = -(-step.batch // 2)
+    batch = -(-analysis.batch // 2)
     if analysis.fits is False:
         try:
             batch = largest("batch", source, _change(source, analysis, batch).apply(analysis.settings)).value or batch
         except FloodmarkError:
             return None
-    passes = max(-(-step.batch // batch), 2)
-    return _change(source, analysis, -(-step.batch // passes))
+    passes = max(-(-analysis.batch // batch), 2)
+    return _change(source, analysis, -(-analysis.batch // passes))
 
 
 def _change(source: Source, analysis: Analysis, batch: int) -> Change:
     step = analysis.step
-    passes = -(-step.batch // batch)
+    passes = -(-analysis.batch // batch)
     title, cost = f"Use batches of {batch:,}", f"{passes:,} smaller runs for each one now"
     edits: tuple[Edit, ...] = ()
     if source.framework == "onnx":
         code = (
-            f"starts = range(0, {step.batch}, {batch})\n"
+            f"starts = range(0, {analysis.batch}, {batch})\n"
             f"parts = [{{name: x[i : i + {batch}] for name, x in feed.items()}} for i in starts]\n"
             "outputs = [session.run(None, part) for part in parts]"
         )

@@ -42,6 +42,6 @@ def changes(analysis: Analysis) -> Iterator[Change]:
         title, cost = "Handle the results batch by batch", "they are never all in memory"
         yield Change("results", title, cost, 1, _BY_BATCH, lambda settings: replace(settings, collects=False))
     if analysis.settings.dataset or analysis.step.dataset:
-        code = _MAP if analysis.step.framework == "onnx" else _STREAM.format(batch=analysis.step.batch)
+        code = _MAP if analysis.step.framework == "onnx" else _STREAM.format(batch=analysis.batch)
         title, cost = "Stream the dataset from disk", "time to read each batch"
         yield Change("stream", title, cost, 1, code, lambda settings: replace(settings, streamed=True))

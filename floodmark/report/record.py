@@ -99,12 +99,14 @@ class OrderUsed(NamedTuple):
 class Record:
     mode: str
     batch: int
+    gpus: int
     dims: dict[str, int]
     runtime: str
     runtime_version: str
     parameters: int
     fits: bool | None
     transfer_bytes: int
+    recomputed_bytes: int
     devices: dict[Device, DeviceUse]
     phases: list[Phase]  # of each step
     layers: list[LayerRow]
@@ -150,6 +152,8 @@ def to_json(record: Record) -> Json:
         "at_peak": [row.to_json() for row in record.at_peak],
         **({"order": record.order._asdict()} if record.order else {}),
         **({"stage": record.stage} if record.stage else {}),
+        **({"gpus": record.gpus} if record.gpus > 1 else {}),
+        **({"recomputed_bytes": record.recomputed_bytes} if record.recomputed_bytes else {}),
         "explanation": record.explanation,
         "assumptions": record.assumptions,
         "warnings": record.warnings,
@@ -165,6 +169,8 @@ def from_json(data: Json) -> Record:
     plain = ("mode", "batch", "dims", "runtime", "runtime_version", "parameters", "fits", "transfer_bytes")
     return Record(
         **{key: data[key] for key in (*plain, "explanation", "assumptions", "warnings")},
+        gpus=data.get("gpus", 1),
+        recomputed_bytes=data.get("recomputed_bytes", 0),
         devices=devices,
         phases=[point["phase"] for point in next(iter(data["devices"].values()))["timeline"]],
         layers=_rows(LayerRow, data["layers"]),

@@ -20,13 +20,15 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
     held = held_at_peak(analysis, analysis.device)
     return Record(
         mode=step.mode,
-        batch=step.batch,
+        batch=analysis.batch,
+        gpus=analysis.gpus,
         dims=dict(step.dims),
         runtime=step.runtime,
         runtime_version=step.runtime_version,
         parameters=step.parameters,
         fits=analysis.fits,
         transfer_bytes=execution.transfer_bytes,
+        recomputed_bytes=execution.recomputed_bytes,
         devices={device: _device(analysis, device) for device in sorted(execution.demands)},
         phases=[op.phase for op in execution.timeline.steps],
         layers=_layers(analysis, held),

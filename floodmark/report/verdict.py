@@ -25,7 +25,7 @@ def subject(record: Record) -> str:
     stage = next((stage for stage in record.stages or () if stage.number == record.stage), None)
     facts = [
         _named(stage) if stage else record.mode,
-        f"batch {record.batch:,}",
+        f"batch {record.batch:,}" + (f" over {record.gpus:,} cards" if record.gpus > 1 else ""),
         *dims,
         f"{record.parameters:,} parameters",
     ]
@@ -37,7 +37,7 @@ def verdicts(record: Record) -> list[tuple[bool | None, str]]:
     """For each device, the GPU first: whether it fits, and a sentence that keeps the three numbers apart."""
     lines = []
     for device, use in sorted(record.devices.items(), reverse=True):
-        place = f"on the {use.name}" if device.is_gpu else "in the host's RAM"
+        place = f"on {'each' if record.gpus > 1 else 'the'} {use.name}" if device.is_gpu else "in the host's RAM"
         rest = "the context and the runtime's reserve" if device.is_gpu else "the process"
         needs = format_bytes(use.required_bytes)
         parts = f"{format_bytes(use.allocator_bytes)} for the allocator, {format_bytes(use.reserve_bytes)}"
@@ -45,12 +45,17 @@ def verdicts(record: Record) -> list[tuple[bool | None, str]]:
             opening = f"Needs {needs} {place}"
         else:
             verdict = f"{'Fits' if use.fits else 'Does not fit'} {place}"
+            if device.is_gpu and record.recomputed_bytes:
+                verdict += ", with recomputation" if use.fits else ", even with recomputation"
             close = ", but it is close" if use.close else ""
             opening = f"{verdict}{close}: needs {needs} of {format_bytes(use.capacity_bytes)}"
         lines.append((use.fits, f"{opening} ({parts} for {rest})."))
     for stage in record.stages or ():
         if stage.fits is False and stage.number != record.stage:
             lines.append((False, f"The {_named(stage)} does not fit: see --stage {stage.number}."))
+    if record.recomputed_bytes:
+        size = format_bytes(record.recomputed_bytes)
+        lines.append((None, f"Short of memory, XLA computes {size} of tensors twice in each step, which takes time."))
     if record.transfer_bytes:
         lines.append((None, f"Each step copies {format_bytes(record.transfer_bytes)} between host and GPU."))
     if record.order:

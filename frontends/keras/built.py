@@ -17,6 +17,7 @@ class Built:
     batch: int | None = None  # from a call of fit
     data: tuple[Any, ...] | None = None  # (x,), (x, y) or (x, y, weights): nests of tf.TensorSpec, with a batch axis
     evaluates: bool = False  # its inference is a test step, with labels, loss and metrics
+    is_distributed: bool = False  # it was made under a tf.distribute strategy
     dataset: tuple[Tensor, ...] = ()
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

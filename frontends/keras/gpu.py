@@ -57,12 +57,17 @@ def reopen_jit(model: Any) -> None:
         internals.compile_options(model)["jit_compile"] = _AUTO
 
 
-def cudnn_available(answer: bool) -> contextlib.AbstractContextManager[None]:
-    """LSTM and GRU layers traced inside take cuDNN, or do not. Its ops trace on any machine."""
-    return wrapped_here(internals.HAS_GPU, lambda _: answer)
+@contextlib.contextmanager
+def as_on(card: Card | None, cudnn: bool) -> Iterator[None]:
+    """Layers traced inside take cuDNN or not, and work around the CPU's kernels only without a card."""
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(wrapped_here(internals.HAS_GPU, lambda _: cudnn))
+        for hook in internals.LACKS_GPU:
+            undo.enter_context(wrapped_here(hook, lambda _: card is None))
+        yield
 
 
-def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
+def choose(model: Any, tags: Tags, settings: Settings, is_distributed: bool) -> Choice:
     """As Keras's `compile`, LSTM and GRU do."""
     recurrent = _recurrent_layers(tags)
     for layer, record in recurrent.items():
@@ -74,7 +79,10 @@ def choose(model: Any, tags: Tags, settings: Settings) -> Choice:
     moved = tuple(name for name, device in devices.items() if device == HOST)
     if moved and settings.runtime == "xla":
         raise FloodmarkError("XLA compiles a step for one device. With --place, use --runtime tensorflow.")
-    hindrance = _hindrance_to_xla(model, recurrent, moved)
+    if (settings.gpus or 1) > 1 and settings.runtime == "xla":
+        raise FloodmarkError("Keras does not compile a step with XLA under MirroredStrategy. Leave out --runtime xla.")
+    is_distributed = is_distributed or (settings.gpus or 1) > 1
+    hindrance = "it is under MirroredStrategy" if is_distributed else _hindrance_to_xla(model, recurrent, moved)
     runtime = choose_runtime("keras", settings, compilable=not hindrance)
     reasons = [_runtime_reason(settings.runtime, hindrance, keras_version(model))]
     if settings.runtime != "xla":

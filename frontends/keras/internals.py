@@ -37,6 +37,12 @@ rnn = importlib.import_module("keras.src.backend.tensorflow.rnn")  # in Keras 3.
 
 AUTO_JIT: Hook = keras.Model, "_resolve_auto_jit_compile"
 HAS_GPU: Hook = rnn, "_is_gpu_available"
+# In newer versions of Keras a convolution asks this, to transpose channels_first for the CPU.
+LACKS_GPU: tuple[Hook, ...] = tuple(
+    (module, "_cpu_only")
+    for name in ("nn", "ops.nn")
+    if hasattr(module := sys.modules.get(f"keras.src.backend.tensorflow.{name}"), "_cpu_only")
+)
 DOWNLOAD: Hook = file_utils, "get_file"
 SAVES: tuple[Hook, ...] = (
     (saving_lib, "save_model"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
@@ -74,10 +76,10 @@ def _trace_step(built: Built, settings: Settings) -> Step:
         model.optimizer.build(model.trainable_variables)
     tags = Tags()
     tags.watch(model)
-    choice = gpu.choose(model, tags, settings)
+    choice = gpu.choose(model, tags, settings, built.is_distributed)
 
     announce("Tracing the step")
-    with gpu.cudnn_available(choice.cudnn):
+    with gpu.as_on(choice.card, choice.cudnn):
         if has_loss:
             function = model.train_step if mode == "training" else model.test_step
             traced, data = _first_that_traces(function, feed.batches(built, inputs, outputs, batch), tags)
@@ -86,6 +88,7 @@ def _trace_step(built: Built, settings: Settings) -> Step:
     variables = variables_of([model], compiling.optimizers_of(model) if mode == "training" else [], tags)
     fed = batch_tensors(data, {layer.name for layer in tags.layers})
     graph, warnings = to_graph(traced, variables, fed, tags, choice)
+    graph.inputs += _batches_ahead(model, fed, predicts=not has_loss)
 
     optimizer, loss = getattr(model, "optimizer", None), getattr(model, "loss", None)
     return Step(
@@ -108,6 +111,13 @@ def _trace_step(built: Built, settings: Settings) -> Step:
         assumptions=[*built.assumptions, *choice.reasons],
         warnings=[*built.warnings, *warnings, *_unmodelled(model, settings), *versions.newer_versions()],
     )
+
+
+def _batches_ahead(model: Any, fed: list[Tensor], predicts: bool) -> list[Tensor]:
+    """With steps_per_execution, a step fetches the next batch as it starts, and a prediction all of them first."""
+    steps = int(getattr(model, "steps_per_execution", None) or 1)
+    count = steps - 1 if predicts and not internals.is_keras_2(model) else min(steps - 1, 1)
+    return [replace(x, name=f"{x.name} (fetched ahead)", category="scratch", count=count) for x in fed if count]
 
 
 def _unmodelled(model: Any, settings: Settings) -> list[str]:

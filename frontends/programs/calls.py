@@ -26,6 +26,7 @@ from floodmark.frontends.programs.messages import Stage, StageKind
 from floodmark.frontends.programs.seal import Ended
 from floodmark.frontends.programs.stages import Recorded, current_place
 from floodmark.frontends.programs.storage import Storage
+from floodmark.frontends.programs.strategies import Strategies
 
 METHODS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")
 _WORK_OF_A_CALL = 500
@@ -33,7 +34,8 @@ _MOST_EPOCHS_LISTED = 100_000
 
 
 class Calls:
-    def __init__(self, eager: Eager, storage: Storage) -> None:
+    def __init__(self, eager: Eager, storage: Storage, strategies: Strategies) -> None:
+        self._strategies = strategies
         self._eager, self._stages, self._holdings, self._storage = eager, eager.stages, eager.holdings, storage
         self._streams: dict[int, tuple[weakref.ref[Any], Batches]] = {}
         self._results: dict[object, tuple[weakref.ref[Any], Any]] = {}
@@ -158,10 +160,10 @@ class Calls:
             def record(specs: Specs = specs) -> Recorded:
                 own = [*weights, *(x for o in optimizers_of(model) if kind == "training" for x in slots_of(o))]
                 built = Built(twin_of(model), batch=batch_of(specs), data=specs, evaluates=results is None)
-                built.dataset = arrays
-                recorded = Recorded(
-                    Stage(kind, place, batch_of(specs), method), _Tracer(built, kind, results), id(model)
-                )
+                gpus = self._strategies.gpus_of(model)
+                built.dataset, built.is_distributed = arrays, gpus is not None
+                stage = Stage(kind, place, batch_of(specs), method, gpus)
+                recorded = Recorded(stage, _Tracer(built, kind, results), id(model))
                 recorded.held = [*self._holdings.beside(own), *self._eager.leftovers()]
                 recorded.arrays = self._holdings.results()
                 return recorded

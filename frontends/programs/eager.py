@@ -245,7 +245,7 @@ class Eager:
                 if mark := mark_of(variable.handle):
                     tensors[mark.value.tensor] = tensor
             graph = Graph(step.ops, list(tensors), outputs)
-            stage = Stage(step.kind, step.place, batch, "eager")
+            stage = Stage(step.kind, step.place, batch, "eager", self.stages.gpus_by_hand)
             return Recorded(stage, eager_step(step, graph, tensors, batch), arrays=self.holdings.results())
 
         key = step.place, step.kind, shapes_in([layer.weights for layer in step.roots if layer.built])

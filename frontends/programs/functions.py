@@ -93,7 +93,7 @@ class Functions:
                 for formal, x in zip(graph.inputs, inputs, strict=False)
             ]
             tracer = function_step(step, graph, variables, fed, batch, internals.is_jit_compiled(function))
-            stage = Stage(step.kind, place, batch, "tf.function")
+            stage = Stage(step.kind, place, batch, "tf.function", self._eager.stages.gpus_by_hand)
             return Recorded(stage, tracer, held=eager.leftovers(), arrays=eager.holdings.results())
 
         size = elements(inputs)

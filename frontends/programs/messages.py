@@ -50,6 +50,7 @@ class Stage:
     place: Place
     batch: int
     call: str  # a method of the model, such as "fit"; or "eager" or "tf.function"
+    gpus: int | None = None  # of the strategy that it runs under
 
     @property
     def mode(self) -> Mode:

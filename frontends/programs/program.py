@@ -29,6 +29,7 @@ from floodmark.frontends.programs.reading import MAGICS_THAT_RUN_THEIR_CODE, RUN
 from floodmark.frontends.programs.seal import Ended, Seal
 from floodmark.frontends.programs.stages import Stages, current_place, users_frame
 from floodmark.frontends.programs.storage import Storage
+from floodmark.frontends.programs.strategies import Strategies
 
 PATIENCE = 120  # the seconds that a program may go on after a step without another
 _USAGE_ERROR = 2  # the exit status of argparse and click
@@ -40,7 +41,8 @@ class Program:
         self.namespace: dict[str, Any] = {}
         self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
         self.eager, storage = Eager(seal, self.stages, Holdings()), Storage(seal)
-        calls, self.compiler = Calls(self.eager, storage), Compiler(Loops(self.eager))
+        strategies = Strategies(self.stages, job.settings.gpus)
+        calls, self.compiler = Calls(self.eager, storage, strategies), Compiler(Loops(self.eager))
         Functions(self.eager)
 
         def watch(module: Any) -> None:
@@ -53,12 +55,12 @@ class Program:
             self.eager.watch(module, updates)
             calls.watch(module)
             storage.watch(module)
+            strategies.watch(module)
 
         watch(keras)
         wrapt.register_post_import_hook(watch, "tf_keras")
-        wrap((tf.distribute.Strategy, "scope"), self._enter_strategy)
         if job.settings.card:
-            _show_a_gpu()
+            _show_gpus(job.settings.gpus or 1)
         if job.settings.precision:
             keras.config.set_dtype_policy(compiling.policy_named(job.settings.precision))
         vars(builtins).update({HELPER: self.compiler, "get_ipython": lambda: _Shell(self), "display": print})
@@ -76,7 +78,7 @@ class Program:
         threading.Thread(target=self._end_if_idle, args=(is_over,), daemon=True).start()
         self.eager.dry.is_on = True
         try:
-            with gpu.jit_left_open(), gpu.cudnn_available(self.job.settings.card is not None):
+            with gpu.jit_left_open(), gpu.as_on(self.job.settings.card, cudnn=self.job.settings.card is not None):
                 for cell, code in zip(self.job.cells, codes, strict=True):
                     self._run_cell(code, cell.is_history)
                 for thread in threading.enumerate():
@@ -117,12 +119,6 @@ class Program:
                 main = ctypes.c_ulong(threading.main_thread().ident or 0)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(Ended))
 
-    def _enter_strategy(self, original: Any, strategy: Any) -> Any:
-        if is_users(sys._getframe(2).f_code.co_filename):
-            self.stages.warn(f"The {type(strategy).__name__} at {current_place()} is taken to have one device.")
-            return tf.distribute.get_strategy().scope()
-        return original(strategy)
-
     def warnings(self) -> Iterator[str]:
         """What was not analysed."""
         name = self.job.path.name
@@ -161,13 +157,13 @@ class _Shell:
     getoutput = magic = system
 
 
-def _show_a_gpu() -> None:
+def _show_gpus(count: int) -> None:
     """Programs check for their card before they start. The libraries still see none."""
-    card = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    cards = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
 
     def listed(original: Any, device_type: str | None = None) -> Any:
         asks = is_users(sys._getframe(2).f_code.co_filename) and device_type in (None, "GPU")
-        return [*original(device_type), *[card] * asks]
+        return [*original(device_type), *cards * asks]
 
     for owner in (tf.config, tf.config.experimental):
         wrap((owner, "list_physical_devices"), listed)

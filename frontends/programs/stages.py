@@ -33,6 +33,7 @@ class Stages:
         self.work = 0  # what following them has cost, in ops
         self.latest: list[Recorded] = []  # what stands for the last step
         self.is_history = False
+        self.gpus_by_hand: int | None = None  # once the program has called a strategy's `run`
         self.resident = Resident()
         self.warnings: dict[str, None] = {}
         self.assumptions: dict[str, None] = {}

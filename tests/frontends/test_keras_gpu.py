@@ -58,7 +58,7 @@ def test_the_choice_is_that_of_keras_when_it_sees_a_gpu(kind, arguments, obstacl
     def build():
         return chain((3, 2), kind(4, name="reader", **arguments))
 
-    with gpu.cudnn_available(True):
+    with gpu.as_on(None, cudnn=True):
         model = build()
         takes_xla = model_supports_jit(model)
         forward = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec((1, 3, 2)))
@@ -91,7 +91,7 @@ def test_a_model_compiled_or_saved_without_a_gpu_still_takes_xla(tmp_path):
 
 def test_other_threads_and_later_calls_see_the_real_machine():
     real, seen = rnn._is_gpu_available(), []
-    with gpu.cudnn_available(not real):
+    with gpu.as_on(None, cudnn=not real):
         other = threading.Thread(target=lambda: seen.append(rnn._is_gpu_available()))
         other.start()
         other.join()

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from floodmark.analyzer.allocator import replay
+from floodmark.analyzer.allocator import Pool, replay
+from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.cards import reserve_bytes
 from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Graph
@@ -16,6 +17,7 @@ from floodmark.analyzer.runtimes.tensorflow.resident import resident_bytes
 from floodmark.analyzer.scheduler import in_order
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
+from floodmark.analyzer.timeline import Timeline
 
 _CPU_UNCERTAINTY = 0.1  # see docs/accuracy.md
 # About how far the pool strays from the real one on the CPU (benchmarks/allocator.py). No card has run such a step.
@@ -25,7 +27,7 @@ _GPU_UNCERTAINTY = 0.15
 class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
-        self._graph = plan(step.graph, settings.card)
+        self._graph = plan(step.graph, settings.card, settings.gpus or 1)
         self._executor = Executor(self._graph, settings.compute_device)
 
     @cached_property
@@ -42,8 +44,9 @@ class TensorFlow:
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         spread = self._sampled if order is None else self._executor.run(in_order(self.planned(), order))
-        notes = assumptions(self._graph, self._card)
-        return Execution(spread.typical, demands(spread, self._card, self._process), transfer_bytes(self._graph), notes)
+        notes, needs = assumptions(self._graph, self._card), demands(spread, self._card, self._process)
+        notes += creation_notes(spread.typical, GPU, needs[GPU].allocator) if self._card else []
+        return Execution(spread.typical, needs, transfer_bytes(self._graph), notes)
 
 
 def demands(spread: Spread, card: Card | None, process: int) -> dict[Device, Demand]:
@@ -55,9 +58,15 @@ def demands(spread: Spread, card: Card | None, process: int) -> dict[Device, Dem
             )
         }
     timelines = least, _, most = spread.least, spread.typical, spread.most
-    pool = max(replay(timeline, GPU).size for timeline in timelines)  # the holes differ with the order
+    pool = max(map(_pool_size, timelines))  # the holes differ with the order
     host = sorted(timeline.peak(HOST) for timeline in timelines)
     return {
         HOST: Demand(host[0], host[-1], host[-1], process),
         GPU: Demand(least.peak(GPU), most.peak(GPU), pool, reserve_bytes(card), _GPU_UNCERTAINTY),
     }
+
+
+def _pool_size(timeline: Timeline) -> int:
+    pool = Pool()
+    create_residents(timeline, GPU, pool)
+    return replay(Timeline(timeline.steps, [life for life in timeline.lifetimes if life.op]), GPU, pool).size

@@ -26,7 +26,8 @@ class TensorFlowEager:
             elif ops:
                 ops[-1].plan.holds += tuple(op.inputs)
         self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
-        self._graph = plan(Graph(ops, step.graph.inputs, step.graph.outputs), settings.card, is_optimized=False)
+        graph = Graph(ops, step.graph.inputs, step.graph.outputs)
+        self._graph = plan(graph, settings.card, settings.gpus or 1, is_optimized=False)
         self._executor = Executor(self._graph, settings.compute_device)
 
     def planned(self) -> Graph:

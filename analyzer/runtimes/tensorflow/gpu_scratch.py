@@ -11,6 +11,7 @@ from floodmark.analyzer.units import byte_size
 _FORWARD = ("Conv2D", "Conv3D")
 _INPUT_GRADIENTS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "Conv3DBackpropFilterV2")
+_POOLINGS = ("AvgPoolGrad", "AvgPool3D", "AvgPool3DGrad", "MaxPool3D", "MaxPool3DGrad")
 CONVOLUTIONS = _FORWARD + _INPUT_GRADIENTS + _FILTER_GRADIENTS
 
 # The compute capability from which cuDNN is given channels last (ComputeInNhwcEnabled in conv_ops_gpu.cc).
@@ -28,11 +29,22 @@ def _scratch_bytes(op: Op, card: Card) -> int:
         return _convolution(op, card)
     if op.type in ("Softmax", "LogSoftmax"):
         return _softmax(op.outputs[0])
+    if op.type in _POOLINGS:
+        return _pooling(op)
     if op.type in cudnn.RECURRENT:
         return cudnn.workspace_bytes(op)
     if op.type in (*cpu_scratch.REDUCTIONS, "Einsum"):
         return cpu_scratch.scratch_bytes(op)  # one implementation serves both devices
     return 0
+
+
+def _pooling(op: Op) -> int:
+    """An average's gradient makes up the input and output that cuDNN asks for. A volume is moved to channels first."""
+    is_gradient = op.type.endswith("Grad")
+    both_sides = op.outputs[0].nbytes + op.inputs[-1 if is_gradient else 0].nbytes
+    if "3D" in op.type and op.attrs.get("data_format", "NDHWC") == "NDHWC":
+        return both_sides * (1 + is_gradient)
+    return both_sides if is_gradient and op.type.startswith("Avg") else 0
 
 
 def _softmax(result: Tensor) -> int:

@@ -7,6 +7,7 @@ from floodmark.analyzer.placement import COPIES, place
 from floodmark.analyzer.runtimes.tensorflow import cpu_scratch, cudnn, gpu_scratch
 from floodmark.analyzer.runtimes.tensorflow.gpu_kernels import gpu_kernel
 from floodmark.analyzer.runtimes.tensorflow.kernels import keep_constants, mark_sharing
+from floodmark.analyzer.runtimes.tensorflow.replicas import reduce_gradients
 from floodmark.analyzer.runtimes.tensorflow.sums import accumulate_large_sums
 from floodmark.analyzer.units import MIB, format_bytes
 from floodmark.analyzer.verify import apply_rule
@@ -14,9 +15,11 @@ from floodmark.analyzer.verify import apply_rule
 _NOMINAL_MEMORY = 256 * MIB  # what the CPU device tells Grappler, whatever the machine has
 
 
-def plan(traced: Graph, card: Card | None, is_optimized: bool = True) -> Graph:
+def plan(traced: Graph, card: Card | None, gpus: int = 1, is_optimized: bool = True) -> Graph:
     """Grappler, which rewrites large sums, does not see an eager step."""
     graph = traced.copy()
+    if gpus > 1:
+        reduce_gradients(graph, gpus)
     mark_sharing(graph)  # before placement: a view lies where its source does
     if card:
         apply_rule(cudnn.size_reserve, graph.walk())

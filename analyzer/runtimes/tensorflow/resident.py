@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from math import hypot
 
 from floodmark.analyzer.allocator import Chunk, Pool, replay
+from floodmark.analyzer.creation import create_residents
 from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.timeline import Timeline
 from floodmark.analyzer.units import KIB, MIB
 
-_INITIALIZER_TEMPORARIES = 2  # random numbers are drawn, scaled and shifted, each into a tensor of its own
 # Real pools differ from run to run, by whole tensors that find no hole. For the number, see docs/accuracy.md.
 _UNLUCKY_REQUESTS = 2
 _SMALLEST_POOLED = 256 * KIB  # kSmallAllocationsThreshold
@@ -30,12 +30,7 @@ def resident_bytes(steps: Sequence[Timeline]) -> int:
 def _pool_bytes(steps: Sequence[Timeline]) -> int:
     """The weights are made in it first."""
     pool = _TouchedPool()
-    for life in steps[0].lifetimes:
-        if life.op is None and life.device == HOST and life.size >= _SMALLEST_POOLED:
-            drawn = life.category == "weights" and len(life.tensor.shape) > 1
-            temporaries = pool.allocate(life.size, _INITIALIZER_TEMPORARIES) if drawn else []
-            pool.allocate(life.size, life.count)
-            pool.free(temporaries)
+    create_residents(steps[0], HOST, pool, _SMALLEST_POOLED)
     for step in steps:
         pooled = [life for life in step.lifetimes if life.op is not None and life.size >= _SMALLEST_POOLED]
         replay(Timeline(step.steps, pooled), HOST, pool)

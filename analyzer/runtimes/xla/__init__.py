@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from floodmark.analyzer.allocator import Pool
 from floodmark.analyzer.cards import reserve_bytes
+from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op
@@ -17,7 +18,7 @@ from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtimes.xla.compiler import RESULTS, Compiled
 from floodmark.analyzer.runtimes.xla.loops import drop_dead_state
 from floodmark.analyzer.runtimes.xla.lowering import Lowering
-from floodmark.analyzer.runtimes.xla.recomputation import recomputation_warnings
+from floodmark.analyzer.runtimes.xla.recomputation import SHARE_OF_THE_CARD
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
@@ -43,6 +44,7 @@ class Xla:
         computation = self._lowering.lower(step.graph)
         drop_dead_state(computation)
         self._compiled = Compiled(computation, self._card.compute_capability)
+        self._recomputed = self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD))
 
     def planned(self) -> Graph:
         graph = self._compiled.for_any_order()
@@ -63,8 +65,9 @@ class Xla:
             HOST: Demand(host, host, host, self._process),
         }
         assumption = "cuDNN's workspaces are not counted: a convolution takes one only where the card has room for it."
-        warnings = _warnings(self._lowering.unknown) + recomputation_warnings(timeline, demands[GPU], self._card)
-        return Execution(timeline, demands, transfer_bytes(graph), [assumption] * self._convolves, warnings)
+        notes, warnings = [assumption] * self._convolves, _warnings(self._lowering.unknown)
+        notes += creation_notes(timeline, GPU, demands[GPU].allocator)
+        return Execution(timeline, demands, transfer_bytes(graph), notes, warnings, self._recomputed)
 
 
 def _feed_from_host(graph: Graph) -> None:
@@ -81,10 +84,12 @@ def _feed_from_host(graph: Graph) -> None:
 
 def _pool_size(timeline: Timeline) -> int:
     """Each argument and result is an allocation, and all the temporaries together are one more."""
-    lasting = (life for life in timeline.lifetimes if life.op is None or life.op.type in (RESULTS, COPY_TO_GPU))
+    lasting = (life for life in timeline.lifetimes if life.op and life.op.type in (RESULTS, COPY_TO_GPU))
     sizes = [life.nbytes for life in lasting if life.device == GPU]
     pool = Pool()
-    for size in (*sizes, timeline.peak(GPU) - sum(sizes)):
+    create_residents(timeline, GPU, pool)
+    residents = sum(life.nbytes for life in timeline.lifetimes if life.op is None and life.device == GPU)
+    for size in (*sizes, timeline.peak(GPU) - residents - sum(sizes)):
         pool.allocate(size)
     return pool.size
 

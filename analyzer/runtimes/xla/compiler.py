@@ -16,8 +16,9 @@ from floodmark.analyzer.runtimes.xla.hlo import Computation, Instruction, storag
 from floodmark.analyzer.runtimes.xla.kernels import Kernel, Program
 from floodmark.analyzer.runtimes.xla.layouts import assign_layouts
 from floodmark.analyzer.runtimes.xla.multi_output import fuse_outputs
+from floodmark.analyzer.runtimes.xla.recomputation import Recomputation, limit_for
 from floodmark.analyzer.runtimes.xla.schedule import schedule
-from floodmark.analyzer.scheduler import CATEGORY_OF
+from floodmark.analyzer.scheduler import CATEGORY_OF, simulate
 from floodmark.analyzer.units import MIB
 
 RESULTS = "AllocateResults"
@@ -46,6 +47,15 @@ class Compiled:
             for kernel in self.kernels
             if (body := kernel.hero.body) is not None
         }
+
+    def recompute(self, memory: int) -> int:
+        """Fits the schedule to what the compiler takes to be the device's memory. Returns the bytes made twice."""
+        inner = {
+            kernel: simulate(body).peak(GPU) - sum(x.nbytes for x in body.inputs) for kernel, body in self.bodies.items()
+        }
+        walk = Recomputation(self.program, self.kernels, self.homes)
+        self.kernels = walk.schedule(limit_for(self.program, memory), inner)
+        return sum(value.nbytes for clone in walk.clones for value in clone.results)
 
     def graph(self, order: Sequence[int] | None = None) -> Graph:
         """`order` holds positions in XLA's own order."""

@@ -10,6 +10,8 @@ With several cards, the model is under a MirroredStrategy. `building` is the pea
 
 import argparse
 import contextlib
+import functools
+import gc
 import json
 import os
 import runpy
@@ -23,6 +25,7 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("target", metavar="FILE.py:FUNCTION")
 parser.add_argument("mode", choices=["training", "inference"])
 parser.add_argument("batch", type=int)
+parser.add_argument("--bisect", action="store_true", help="find the largest batch that runs, starting from BATCH")
 parser.add_argument("--rows", type=int, help="pass NumPy arrays of this many rows")
 parser.add_argument("--allocator", choices=["live", "bfc"], default="live")
 parser.add_argument("--as-compiled", action="store_true", help="leave XLA to the model; by default it is off")
@@ -41,7 +44,7 @@ import keras  # noqa: E402  (TensorFlow reads its settings as it loads)
 import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
-STEPS, WARM_STEPS = 5, 2
+STEPS, WARM_STEPS = (3 if options.bisect else 5), 2
 NO_ROOM_FOR_COPY = "Dst tensor is not initialized"
 
 
@@ -85,14 +88,21 @@ def labels(rows: int, shape: tuple[int, ...], loss: Any) -> np.ndarray:
     return np.zeros((rows, *shape[1:]), "float32")
 
 
-def run(peaks: Peaks) -> None:
+@functools.cache
+def build() -> tuple[keras.Model, int]:
+    """With the peak while it was made."""
     path, function = options.target.rsplit(":", 1)
     strategy = tf.distribute.MirroredStrategy() if card.count > 1 else tf.distribute.get_strategy()
     with strategy.scope() if card.count > 1 else contextlib.nullcontext():
         model = runpy.run_path(path)[function]()
-    peaks.building = card.peak
     if not options.as_compiled:
         model.jit_compile = False
+    return model, card.peak
+
+
+def run(peaks: Peaks) -> None:
+    model, peaks.building = build()
+    model.train_function = model.predict_function = None  # or a second batch would be traced with an open size
     if options.rows:
         data, settings = arrays(model, options.rows), {"batch_size": options.batch, "verbose": 0}
     else:
@@ -121,10 +131,29 @@ def measure() -> dict[str, Any]:
         if not isinstance(error, tf.errors.ResourceExhaustedError) and NO_ROOM_FOR_COPY not in error.message:
             raise
         traceback.print_exc()
+        traceback.clear_frames(error.__traceback__)
     return {"ran": False, "steps": len(peaks.steps)}
+
+
+def bisect() -> dict[str, Any]:
+    """Within 2%. One model serves every try, so the weights lie in the pool as they would in a new process."""
+
+    def runs(batch: int) -> bool:
+        options.batch = batch
+        gc.collect()
+        return measure()["ran"]
+
+    start = options.batch
+    ran = runs(start)
+    low, high, leap = (start, 0, 1.04) if ran else (0, start, 1.04)
+    while not high or (high - low > 1 and high > 1.02 * low):
+        batch = (low + high) // 2 if low and high else max(int(low * leap), low + 1) if low else int(high / leap)
+        low, high = (batch, high) if runs(max(batch, 1)) else (low, max(batch, 1))
+        leap *= leap
+    return {"ran": ran, "largest": low}
 
 
 if __name__ == "__main__":
     card.teach_logical_and()
     tf.Assert = lambda *_, **__: None  # Keras checks an RNN's mask, which the stub never computes
-    print(json.dumps(measure()))
+    print(json.dumps(bisect() if options.bisect else measure()))
