@@ -79,6 +79,9 @@ class Pool:
         while region < size:
             region *= 2
         self._next_region = region if region > self._next_region else 2 * region
+        self._add_region(region)
+
+    def _add_region(self, region: int) -> None:
         self._add_hole(self._next_address, region)
         self.regions.append(self._next_address)
         self._next_address += region + ALIGNMENT  # regions never merge

@@ -13,6 +13,7 @@ _TYPES_BY_BITS = {
     0: HANDLE,
     2: "int2 uint2",
     4: "int4 uint4 float4_e2m1fn",
+    6: "float6_e2m3fn float6_e3m2fn",
     8: "bool int8 uint8 qint8 quint8 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu",
     16: "float16 bfloat16 int16 uint16 qint16 quint16",
     32: "float32 int32 uint32 qint32",

@@ -75,7 +75,8 @@ def _group_query_attention(node: Node, inputs: Sequence[Fact]) -> list[Fact]:
     total = past + length if inputs[6].value is None else max(past, int(inputs[6].value.item()))
     cache = (batch, groups, total, size)
     shapes = [(batch, length, heads * size), cache, cache, (batch, heads, length, total)]
-    return [Fact(inputs[0].dtype, shape) for shape in shapes[: len(node.outputs)]]
+    dtypes = [inputs[0].dtype, *[(_given(inputs, 3) or inputs[0]).dtype] * 2, inputs[0].dtype]  # the cache has its own
+    return [Fact(dtype, shape) for dtype, shape, _ in zip(dtypes, shapes, node.outputs, strict=False)]
 
 
 def _window(node: Node, data: Fact, kernel: Dims, channels: Dim = None, dtype: str = "") -> list[Fact]:

@@ -14,7 +14,13 @@ from floodmark.analyzer.onnx_ir.net import MAX_STORED_ELEMENTS, UNKNOWN, Array, 
 from floodmark.analyzer.units import BITS, HANDLE, byte_size
 from floodmark.frontends.onnx.limits import MAX_RANK
 
+# By their numbers in ONNX, from 16 on. Older versions of the package lack some, and map the others to wider types.
+_NARROW = (
+    "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu "
+    "uint2 int2 float6_e2m3fn float6_e3m2fn"
+)
 DTYPES = {code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()}
+DTYPES |= dict(enumerate(_NARROW.split(), start=TensorProto.BFLOAT16))
 DTYPES[TensorProto.STRING] = "string"
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 _INDEX_TYPES = ("int64", "int32", "bool")

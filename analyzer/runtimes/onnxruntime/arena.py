@@ -2,41 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.devices import HOST, Device
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.devices import Device
+from floodmark.analyzer.graph import Graph, Op
 from floodmark.analyzer.onnx_ir.operators import MS, NCHWC
-from floodmark.analyzer.runtimes.onnxruntime.scratch import cpu_scratch
+from floodmark.analyzer.placement import COPY_TO_GPU
+from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks
 from floodmark.analyzer.timeline import Lifetime, Timeline
 from floodmark.analyzer.units import GIB, MIB
 
+ScratchOf = Callable[[Op], Blocks]
+
+_BACKPEDAL = 0.9
 _PACKING = {"MatMul", "Gemm", "LSTM", "GRU", "ConvTranspose", "MatMulInteger", f"{MS}Attention", f"{MS}MatMulNBits"}
 _PACKING |= {f"{MS}FusedGemm", f"{MS}FusedMatMul", f"{MS}DynamicQuantizeMatMul", f"{MS}MatMulIntegerToFloat"}
 
 
 class _Arena(Pool):
-    """Regions double from 1 MiB; past 1 GiB, only as far as a request needs. None is ever given back."""
+    """Regions double from 1 MiB; past 1 GiB, only as far as a request needs. None is ever given back.
+
+    A region for which the card has no room is asked for again, a tenth smaller each time (BFCArena::Extend).
+    """
 
     first_region = MIB
 
-    def __init__(self) -> None:
+    def __init__(self, room: int | None) -> None:
         super().__init__(growth=True)
-        self._regions: list[tuple[int, int]] = []
+        self._room = room
+        self._kept: list[tuple[int, int]] = []  # the holes when no run is under way
+
+    def mark(self) -> None:
+        self._kept = [(address, size) for size, address in self._holes]
 
     def reset(self) -> None:
         """The caller drops the last run's outputs."""
         self._holes, self._size_from, self._start_before = [], {}, {}
-        for address, size in self._regions:
+        for address, size in self._kept:
             self._add_hole(address, size)
 
+    def can_serve(self, size: int) -> bool:
+        return self._room is None or any(hole >= size for hole, _ in self._holes) or self._region_for(size) is not None
+
+    def _region_for(self, size: int) -> int | None:
+        region = self._next_region
+        while region < size:
+            region *= 2
+        while self._room is not None and self.size + region > self._room and region >= size:
+            region = -(-int(region * _BACKPEDAL) // self.alignment) * self.alignment - self.alignment
+        return region if region >= size else None
+
     def _extend(self, size: int) -> None:
-        fitted, address, before = size <= self._next_region, self._next_address, self.size
-        super()._extend(size)
-        self._regions.append((address, self.size - before))
+        """Once it has failed, it takes just what is asked for, so that its size tells what is missing."""
+        region, fitted = self._region_for(size) or max(size, (self._room or 0) + 1 - self.size), size <= self._next_region
+        while self._next_region < size:
+            self._next_region *= 2
         if fitted:
-            self._next_region = min(self._next_region, GIB)
+            self._next_region = min(2 * self._next_region, GIB)
+        self._kept.append((self._next_address, region))
+        self._add_region(region)
 
 
 class _Pattern(Pool):
@@ -59,25 +85,31 @@ class Reserve:
     later: int
 
 
-def arena_reserve(timeline: Timeline, device: Device, pattern: bool) -> Reserve:
+def arena_reserve(timeline: Timeline, device: Device, pattern: bool, scratch: ScratchOf, room: int | None) -> Reserve:
     """The first run takes each tensor from the arena, and records a pattern. Later runs take the pattern as one block.
 
-    Outputs, scratch and what loops pile up stay outside the pattern. Weights and the host's inputs are not in the
-    arena at all.
+    Outputs, scratch and what loops pile up stay outside the pattern. Of the residents, only a card's are in the arena.
     """
-    lives = [block for life in timeline.lifetimes if life.op and life.device == device for block in _blocks(life)]
+    own = [life for life in timeline.lifetimes if life.device == device]
+    lives = [block for life in own if life.op for block in _blocks(life, scratch)]
     lives.sort(key=lambda life: not _precedes_output(life))  # matters only among those of one step
-    arena = _Arena()
+    arena = _Arena(room)
+    for life in own if device.is_gpu else ():
+        arena.allocate(0 if life.op else life.size, life.count)
+    arena.mark()
     first_run = replay(Timeline(timeline.steps, lives), device, arena).size
     if pattern:
         planned: list[Lifetime] = []
         others: list[Lifetime] = []
         for life in lives:
-            is_output = life.end == len(timeline.steps) and life.last_reader is not timeline.steps[-1]
+            is_fed = life.op is not None and life.op.type == COPY_TO_GPU and life.category == "inputs"
+            is_output = is_fed or (life.end == len(timeline.steps) and life.last_reader is not timeline.steps[-1])
             (others if is_output or life.category == "scratch" or life.count > 1 else planned).append(life)
         arena.reset()
-        arena.allocate(replay(Timeline(timeline.steps, planned), device, _Pattern(growth=True)).size)
-        replay(Timeline(timeline.steps, others), device, arena)
+        block = replay(Timeline(timeline.steps, planned), device, _Pattern(growth=True)).size
+        if arena.can_serve(block):  # or else the run does without
+            arena.allocate(block)
+            replay(Timeline(timeline.steps, others), device, arena)
     return Reserve(first_run, arena.size)
 
 
@@ -85,10 +117,10 @@ def _precedes_output(life: Lifetime) -> bool:
     return life.category == "scratch" and life.op is not None and life.op.type in ("Where", "Einsum")
 
 
-def _blocks(life: Lifetime) -> list[Lifetime]:
-    if life.tensor.role != "scratch" or life.device != HOST or not life.op:
+def _blocks(life: Lifetime, scratch: ScratchOf) -> list[Lifetime]:
+    if life.tensor.role != "scratch" or not life.op:
         return [life]
-    sizes = cpu_scratch(life.op)
+    sizes = scratch(life.op)
     if len(sizes) < 2 or sum(sizes) != life.size:
         return [life]
     return [replace(life, buffer=-(life.buffer << 20 | part), size=size) for part, size in enumerate(sizes)]

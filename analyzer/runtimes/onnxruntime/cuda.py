@@ -1,27 +1,30 @@
-"""How ONNX Runtime splits a graph between its CUDA provider and the CPU. None of this was measured on a card."""
+"""How ONNX Runtime splits a graph between its CUDA provider and the CPU."""
 
 from __future__ import annotations
 
+import json
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
 from math import prod
+from typing import Any
 
 from floodmark.analyzer.cards import context_bytes
 from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Graph, Op, Tensor
 from floodmark.analyzer.host import CUDA_LIBRARIES, ONNXRUNTIME_PROCESS
-from floodmark.analyzer.onnx_ir.operators import MS, SIZE_INPUTS, words
-from floodmark.analyzer.placement import COPY_TO_GPU, Kernel, copy_op, place
+from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS, words
+from floodmark.analyzer.placement import COPIES, COPY_TO_GPU, Kernel, copy_op, place
+from floodmark.analyzer.runtimes.onnxruntime.cuda_scratch import repacked_weights
+from floodmark.analyzer.units import MIB
 
-_NO_KERNEL = frozenset(
-    words(
-        "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan Celu Col2Im ConvInteger DFT STFT BlackmanWindow HammingWindow "
-        "HannWindow MelWeightMatrix Det DynamicQuantizeLinear Hardmax GlobalLpPool LpNormalization LpPool MaxRoiPool "
-        "MaxUnpool Mean MeanVarianceNormalization Multinomial Unique SplitToSequence TfIdfVectorizer AffineGrid"
-    )
-)
-_CPU_FAMILIES = ("ai.onnx.ml.", "QLinear", f"{MS}QLinear", f"{MS}QGemm", f"{MS}DynamicQuantize", f"{MS}MatMulInteger")
+# The runtime writes these out by their definitions, whose ops all have kernels.
+_DEFINED_BY_OTHERS = words("Mish Swish Celu GroupNormalization SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss CastLike")
+_OF_CONTROL_FLOW = ("Loop", "Scan")  # the ops that stand for a loop's parts
 _READ_ON_THE_GPU = ("NonZero", "Compress")
+_NEWEST = 21  # for a node that names no opset
 _SMALL = 10  # elements of a constant that may count as being on the host
-_CPU_UNCERTAINTY, _GPU_UNCERTAINTY = 0.1, 0.2
+_CPU_UNCERTAINTY, _GPU_UNCERTAINTY = 0.1, 0.1
 
 
 def split(graph: Graph, fetch_outputs: bool) -> Graph:
@@ -37,6 +40,8 @@ def split(graph: Graph, fetch_outputs: bool) -> Graph:
     results = len(graph.outputs) if fetch_outputs else 0
     graph = place(graph, GPU, kernel_of)
     feed_first(graph)
+    repacked = {x: None for op in graph.walk() if op.plan.device == GPU for x in repacked_weights(op)}
+    graph.inputs += [replace(x, name=f"{x.name} (in cuDNN's layout)", device=GPU) for x in repacked]
     made_by = graph.producers()
     for tensor in graph.outputs[:results]:
         if tensor.device == GPU and tensor in made_by:
@@ -51,6 +56,12 @@ def feed_first(graph: Graph) -> None:
     graph.ops.sort(key=lambda op: not (op.type == COPY_TO_GPU and op.inputs[0] in feeds))
 
 
+def left_on_the_host(graph: Graph) -> list[str]:
+    large = (op for op in graph.walk() if op.type not in COPIES and any(y.nbytes >= MIB for y in op.outputs))
+    types = sorted({op.type for op in large if op.body is None and op.plan.device == HOST and not _has_kernel(op)})
+    return [f"These ops have no CUDA kernel for their opset and type, and run on the host: {', '.join(types)}."] * bool(types)
+
+
 def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:
     """For each device, the bytes that no tensor can use, and the share by which a real run may differ."""
     if card is None:
@@ -62,9 +73,18 @@ def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:
 
 
 def _has_kernel(op: Op) -> bool:
-    unsigned_product = op.type == "MatMulInteger" and op.inputs[0].dtype == "uint8"
-    strings = any(tensor.dtype == "string" for tensor in (*op.inputs, *op.outputs))
-    return not (op.type in _NO_KERNEL or op.type.startswith(_CPU_FAMILIES) or unsigned_product or strings)
+    """By its opset and the type of its data, as the provider registers them (benchmarks/meters/list_cuda_kernels.py)."""
+    if op.type in _DEFINED_BY_OTHERS or op.type.startswith(_OF_CONTROL_FLOW):
+        return True
+    opset = op.attrs.get("opset", _NEWEST) if "." not in op.type else 1
+    data = op.inputs[op.type == "Where"].dtype if op.inputs else "any"
+    rows = _registry().get(op.type, ())
+    return any(first <= opset <= last and {data, "any"} & set(types.split()) for first, last, types in rows)
+
+
+@cache
+def _registry() -> Any:
+    return json.loads(files(__package__).joinpath("cuda_kernels.json").read_bytes())
 
 
 def _host_inputs(op: Op) -> frozenset[int]:
@@ -84,14 +104,3 @@ def _shape_arithmetic(graph: Graph) -> set[int]:
                 shapes.update(op.outputs)
                 indices.add(op.attrs["index"])
     return indices
-
-
-def gpu_scratch(op: Op) -> int:
-    """Only what a kernel cannot do without; cuDNN's optional workspace is left out."""
-    if op.type in (f"{MS}Attention", f"{MS}MultiHeadAttention", "Attention") and len(op.inputs[0].shape) == 3:
-        return 3 * op.outputs[0].nbytes  # fused kernels hold the queries, keys and values, but not the scores
-    if op.type in ("LSTM", "GRU", "RNN"):
-        steps, batch, _ = op.inputs[0].shape
-        gates = op.inputs[1].shape[0] * op.inputs[1].shape[1]
-        return steps * batch * gates * (op.inputs[0].nbytes // max(prod(op.inputs[0].shape), 1))
-    return 0

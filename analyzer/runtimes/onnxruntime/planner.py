@@ -19,6 +19,13 @@ _IN_PLACE = dict.fromkeys(
     ),
     0,
 ) | {f"{NCHWC}Conv": 3, f"{MS}FusedConv": 3}
+_IN_PLACE_ON_CUDA = dict.fromkeys(
+    words(
+        "Relu LeakyRelu Sigmoid Tanh HardSigmoid HardSwish Elu Selu Softplus Softsign ThresholdedRelu Shrink Gelu "
+        f"ScatterElements Scatter ScatterND Trilu TensorScatter {MS}Gelu {MS}QuickGelu"
+    ),
+    0,
+)
 
 
 def plan_buffers(graph: Graph, reuse: bool = True) -> None:
@@ -84,7 +91,7 @@ def plan_for_any_order(graph: Graph) -> None:
 
 def _shareable_input(op: Op) -> int | None:
     """The input that the first output aliases, or overwrites if this op is its last reader."""
-    slot = 0 if op.type in ALIASING else _IN_PLACE.get(op.type)
+    slot = 0 if op.type in ALIASING else (_IN_PLACE_ON_CUDA if op.plan.device.is_gpu else _IN_PLACE).get(op.type)
     if slot is None or slot >= len(op.inputs) or not (shapes := op.attrs.get("static_outputs")):
         return None
     source, result = op.inputs[slot], op.outputs[0]

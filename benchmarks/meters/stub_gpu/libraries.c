@@ -33,6 +33,12 @@ HANDLE(ncclCommInitRank) HANDLE(ncclCommInitRankConfig)
 int ncclGetVersion(int *version) { *version = 22707; return OK; }
 int ncclGetUniqueId(char *id) { memset(id, 1, 128); return OK; }
 
+// ONNX Runtime lists its kernels only if its TensorRT provider loads too.
+#define ABSENT(name) void *name(void) { return NULL; }
+ABSENT(createInferBuilder_INTERNAL) ABSENT(createInferRefitter_INTERNAL) ABSENT(createInferRuntime_INTERNAL)
+ABSENT(createNvOnnxParser_INTERNAL) ABSENT(createNvOnnxParserRefitter_INTERNAL)
+ABSENT(getInferLibVersion) ABSENT(getPluginRegistry)
+
 #define NO_BYTES(name, ...) int name(__VA_ARGS__, size_t *size) { *size = 0; return OK; }
 NO_BYTES(cudnnDropoutGetStatesSize, void *handle)
 NO_BYTES(cudnnGetReductionIndicesSize, void *handle, void *reduction, void *x, void *y)

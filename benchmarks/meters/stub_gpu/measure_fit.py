@@ -19,6 +19,7 @@ import statistics
 import traceback
 from typing import Any
 
+from bisection import largest
 from card import Card
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -135,25 +136,14 @@ def measure() -> dict[str, Any]:
     return {"ran": False, "steps": len(peaks.steps)}
 
 
-def bisect() -> dict[str, Any]:
-    """Within 2%. One model serves every try, so the weights lie in the pool as they would in a new process."""
-
-    def runs(batch: int) -> bool:
-        options.batch = batch
-        gc.collect()
-        return measure()["ran"]
-
-    start = options.batch
-    ran = runs(start)
-    low, high, leap = (start, 0, 1.04) if ran else (0, start, 1.04)
-    while not high or (high - low > 1 and high > 1.02 * low):
-        batch = (low + high) // 2 if low and high else max(int(low * leap), low + 1) if low else int(high / leap)
-        low, high = (batch, high) if runs(max(batch, 1)) else (low, max(batch, 1))
-        leap *= leap
-    return {"ran": ran, "largest": low}
+def runs(batch: int) -> bool:
+    """One model serves every try, so the weights lie in the pool as they would in a new process."""
+    options.batch = batch
+    gc.collect()
+    return measure()["ran"]
 
 
 if __name__ == "__main__":
     card.teach_logical_and()
     tf.Assert = lambda *_, **__: None  # Keras checks an RNN's mask, which the stub never computes
-    print(json.dumps(bisect() if options.bisect else measure()))
+    print(json.dumps(largest(runs, options.batch) if options.bisect else measure()))

@@ -24,7 +24,7 @@ CARDS = {  # name, compute capability, multiprocessors, memory
 }
 LIBRARIES = """cuda.so.1 cudart.so.12 cudart.so.13 cublas.so.12 cublas.so.13 cublasLt.so.12 cublasLt.so.13 cudnn.so
     cudnn.so.9 cufft.so.11 cufft.so.12 curand.so.10 cusolver.so.11 cusparse.so.12 nvidia-ml.so.1
-    nccl.so.2""".split()
+    nccl.so.2 nvinfer.so.10 nvonnxparser.so.10""".split()
 CALLERS = {  # the files that name the CUDA functions which each runtime calls
     "tensorflow": "tensorflow/include/tensorflow/compiler/xla/tsl/cuda/*.inc",
     "onnxruntime-gpu": "onnxruntime/capi/libonnxruntime_providers_cuda.so",
