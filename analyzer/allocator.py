@@ -67,12 +67,16 @@ class Pool:
         for start, size in chunks:
             self.in_use -= size
             end = start + size
-            if end in self._size_from:
+            if end in self._size_from and self._may_merge(end):
                 end += self._remove_hole(end)
             if start in self._start_before:
                 start = self._start_before[start]
                 self._remove_hole(start)
             self._add_hole(start, end - start)
+
+    def _may_merge(self, address: int) -> bool:
+        """Whether the hole that starts there joins a chunk that is freed before it."""
+        return True
 
     def _extend(self, size: int) -> None:
         region = self._next_region

@@ -26,6 +26,7 @@ class _Entry:
     model: str
     sold_bytes: int
     logged_pool: int | None
+    is_typical: bool
 
 
 def all_cards() -> list[Card]:
@@ -52,12 +53,12 @@ def find_card(name: str) -> Card:
 
 
 def card_of_size(size: int) -> Card:
-    """A GPU of `size` bytes, of the generation of the middle card among those sold in the nearest size."""
+    """A GPU of `size` bytes, of the generation of a typical card among those sold in the nearest size."""
     if size <= 0:
         raise FloodmarkError("A GPU's size must be above zero, such as 12GiB.")
-    sold = min((entry.sold_bytes for entry in _entries()), key=lambda sold: _distance(sold, size))
+    like = min((entry for entry in _entries() if entry.is_typical), key=lambda x: _distance(x.sold_bytes, size))
+    sold, middle = like.sold_bytes, like.card
     peers = sorted((entry.card for entry in _entries() if entry.sold_bytes == sold), key=reserve_bytes)
-    middle = peers[len(peers) // 2]
     card = Card(f"{format_bytes(size)} GPU", size, middle.compute_capability)
     note = (
         f"A size names no card, so the context and reserve ({format_bytes(reserve_bytes(card))}) are those of cards "
@@ -126,7 +127,6 @@ def _entries() -> tuple[_Entry, ...]:
     for row in rows:
         name = row["model"] if models.count(row["model"]) == 1 else f"{row['model']} {row['gb']}GB"
         card = Card(name, row.get("total_mib", row["gb"] * 1024) * MIB, tuple(row["capability"]))
-        entries.append(
-            _Entry(card, row["model"], row["gb"] * GIB, row["pool_mib"] * MIB if "pool_mib" in row else None)
-        )
+        pool = row["pool_mib"] * MIB if "pool_mib" in row else None
+        entries.append(_Entry(card, row["model"], row["gb"] * GIB, pool, "typical" in row))
     return tuple(entries)

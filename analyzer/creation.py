@@ -4,6 +4,7 @@ from floodmark.analyzer.allocator import Pool
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.timeline import Timeline
 
+_NOTABLE = 1.1
 _TEMPORARIES = 2  # random numbers are drawn, scaled and shifted, each into a tensor of its own
 
 
@@ -18,9 +19,9 @@ def create_residents(timeline: Timeline, device: Device, pool: Pool, smallest: i
             pool.free(temporaries)
 
 
-def creation_notes(timeline: Timeline, device: Device, needed: int) -> list[str]:
+def creation_notes(timeline: Timeline, device: Device) -> list[str]:
     pool = Pool()
     create_residents(timeline, device, pool)
-    if pool.size < needed or pool.size <= timeline.peak(device):
+    if pool.size <= _NOTABLE * timeline.peak(device):
         return []
     return ["Building the model needs more than the step: making a weight takes three times its size for a moment."]

@@ -73,17 +73,22 @@ def show(kind: str, before: int, after: list[int], predicted: int, model: str) -
     print(f"{kind:10}{sizes} {error_to_nearest(predicted, after):+7.1%}  {model}", flush=True)
 
 
-def measure_with(code: str, target: str, batch: int) -> list[int]:
-    """Pastes the code where its comments say, and feeds the batch that they name."""
+def changed_builder(code: str, target: str, folder: Path) -> str:
+    """The target with the code pasted where its comments say."""
     path, function = target.rsplit(":", 1)
     first = code.startswith("# Before the model is built")
     before, after = (textwrap.indent(part, "    ") for part in ((code, "") if first else ("", code)))
+    (folder / "changed.py").write_text(BUILDER.format(before=before, after=after, path=path, function=function))
+    return f"{folder / 'changed.py'}:build"
+
+
+def measure_with(code: str, target: str, batch: int) -> list[int]:
+    """Feeds the batch that the code names."""
     if named := re.search(r"batch_size=(\d+)", code):
         batch = int(named[1])
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "changed.py")
-        script.write_text(BUILDER.format(before=before, after=after, path=path, function=function))
-        peaks = [peak for _ in range(PROCESSES) for peak in measure(f"{script}:build", "training", batch)["range"]]
+        changed = changed_builder(code, target, Path(folder))
+        peaks = [peak for _ in range(PROCESSES) for peak in measure(changed, "training", batch)["range"]]
     return [min(peaks), max(peaks)]
 
 

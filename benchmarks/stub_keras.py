@@ -1,6 +1,8 @@
-"""Live bytes of Keras steps on a card without XLA, beside TensorFlow's own GPU code on the stub.
+"""Live bytes of Keras steps on a card, beside TensorFlow's own GPU code on the stub.
 
 Usage: python -m benchmarks.stub_keras [--measure] [WORD ...]
+
+XLA is off, except in the set "recomputed": there the batch is so large that the compiler recomputes.
 """
 
 import sys
@@ -14,14 +16,15 @@ RECORDS = "stub_keras"
 
 def measure(case: Case) -> Case:
     card = "--card", case["card"], "--cards", case.get("gpus", 1)
-    rows = ("--rows", case["rows"]) if "rows" in case else ()
+    rows = ("--rows", case["rows"]) if "rows" in case else ("--as-compiled",) * (case["set"] == "recomputed")
     found = on_stub(card, "measure_fit.py", MODELS / case["model"], case["mode"], case["batch"], *rows)
     return case | {key: found[key] for key in ("bytes", "range", "building")}
 
 
 def predict(case: Case) -> int:
     options = {key: case[key] for key in ("mode", "batch", "dataset", "gpus") if key in case}
-    return floodmark.analyze(MODELS / case["model"], device=case["card"], runtime="tensorflow", **options).peak_bytes
+    runtime = "xla" if case["set"] == "recomputed" else "tensorflow"
+    return floodmark.analyze(MODELS / case["model"], device=case["card"], runtime=runtime, **options).peak_bytes
 
 
 def main(words: list[str]) -> None:
@@ -33,7 +36,8 @@ def main(words: list[str]) -> None:
         errors.append((case["set"], error))
         what = " ".join(str(case[key]) for key in ("model", "mode", "card", "gpus", "rows") if key in case)
         print(f"{error:+7.1%} {peak / MIB:8.1f} of {case['bytes'] / MIB:8.1f} MiB  {what}", flush=True)
-    summarise("Live bytes", errors, 0.05)
+    summarise("Without XLA", [pair for pair in errors if pair[0] != "recomputed"], 0.05)
+    summarise("XLA short of memory", [pair for pair in errors if pair[0] == "recomputed"], 0.1)
 
 
 if __name__ == "__main__":

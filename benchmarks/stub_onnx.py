@@ -23,7 +23,9 @@ def main(folder: Path, words: list[str]) -> None:
     for place, case in chosen(RECORDS, words):
         if "--measure" in words:
             record(RECORDS, place, case := measure(folder, case))
-        gpu = floodmark.analyze(folder / case["model"], device=case["card"], dims=case["dims"]).to_dict()["devices"]["gpu"]
+        gpu = floodmark.analyze(folder / case["model"], device=case["card"], dims=case["dims"]).to_dict()["devices"][
+            "gpu"
+        ]
         live.append((case["set"], gpu["peak_bytes"] / case["bytes"] - 1))
         arena.append((case["set"], gpu["allocator_bytes"] / case["taken_bytes"] - 1))
         sizes = f"{live[-1][1]:+7.1%} of {case['bytes'] / MIB:7.1f}, {arena[-1][1]:+7.1%} of {case['taken_bytes'] / MIB:6.0f}"

@@ -7,10 +7,12 @@ unless a case names a runtime. Without --measure, ours is held against the recor
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import floodmark
 from benchmarks.keras_runs import MODELS
+from benchmarks.meters.stub_gpu.bisection import largest
 from benchmarks.stub_runs import Case, chosen, on_stub, record
 from floodmark.analyzer.cards import context_bytes, find_card
 
@@ -30,8 +32,10 @@ def measure(folder: Path, case: Case, ours: int) -> Case:
         dims = (f"{name}={size}" for name, size in ({"batch": ours} | case["dims"]).items())
         found = on_stub(stub, "measure_session.py", folder / case["model"], "all", *dims, "--bisect")
     else:
-        flags = ["--allocator", "bfc", "--bisect", *["--as-compiled"] * ("runtime" not in case)]
-        found = on_stub(stub, "measure_fit.py", MODELS / case["model"], case["mode"], ours, *flags)
+        # Each try is a process: running out of memory leaves TensorFlow's pool changed.
+        run = partial(on_stub, stub, "measure_fit.py", MODELS / case["model"], case["mode"])
+        flags = ["--allocator", "bfc", *["--as-compiled"] * ("runtime" not in case)]
+        found = largest(lambda batch: run(batch, *flags)["ran"], ours)
     return case | {"tried": ours, **found}
 
 

@@ -131,9 +131,7 @@ def _run_stages(source: Source, settings: Settings, stages: dict[int, Stage]) ->
             failures.append(f"The {stage.kind} at {stage.place} cannot be analysed: {error}")
     if failures and not settings.stage and all(analysis.fits is not False for analysis in analyses.values()):
         raise FloodmarkError(failures[0] + (f" For another stage, pass --stage {min(analyses)}." if analyses else ""))
-    outcomes = [
-        StageOutcome(n, stages[n], x.batch, x.peak, x.required(x.device), x.fits) for n, x in analyses.items()
-    ]
+    outcomes = [StageOutcome(n, stages[n], x.batch, x.peak, x.required(x.device), x.fits) for n, x in analyses.items()]
     chosen = analyses[settings.stage or max(outcomes, key=lambda x: (x.fits is False, x.required, x.peak)).number]
     others = (warning for analysis in analyses.values() for warning in analysis.step.warnings)
     chosen.step.warnings = list(dict.fromkeys([*failures, *chosen.step.warnings, *others]))

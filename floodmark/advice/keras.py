@@ -15,6 +15,7 @@ from floodmark.analyzer.settings import Edit, Settings
 from floodmark.analyzer.step import Layer, Step
 from floodmark.explain.causes import names
 from floodmark.frontends.keras import edits
+from floodmark.frontends.keras.recipes import source_of
 
 _CHANGES_THE_MODEL = "changes the model"
 _SAME_WITHOUT_WRAPPER = ("Dense", "Activation", "ReLU", "LeakyReLU")
@@ -203,6 +204,6 @@ def _on_cpu(analysis: Analysis) -> Iterator[Change]:
         def apply(settings: Settings, moved: tuple[str, ...] = moved) -> Settings:
             return replace(settings, runtime=None, place=(*settings.place, *((glob.escape(x), HOST) for x in moved)))
 
-        text = code.ON_CPU.format(names=list(moved))
+        text = code.ON_CPU.format(source=source_of("on_cpu"), names=list(moved))
         cost = "time: those layers run on the CPU, and XLA is off"
         yield Change("place", f"Keep {names(moved)} on the CPU", cost, 1, text, apply, moved)

@@ -13,18 +13,10 @@ import keras
 keras.mixed_precision.set_global_policy({policy!r})"""
 
 ON_CPU = """\
-# In the model's source, wrap the layers {names!r}, as in OnCpu(layer). Compile with jit_compile=False.
-import keras
-import tensorflow as tf
+{source}
 
-class OnCpu(keras.layers.Wrapper):
-    def build(self, input_shape):
-        with tf.device("/CPU:0"):
-            super().build(input_shape)
-
-    def call(self, x):
-        with tf.device("/CPU:0"):
-            return self.layer(x)"""
+# In the model's source, wrap the layers {names!r}, as in OnCpu(keras.layers.Dense(...)).
+# Then: model.compile(beside_weights(optimizer), ..., jit_compile=False)"""
 
 WINDOWS = """\
 # Then feed each batch as {count} windows of {window} steps, in order and with shuffle=False,

@@ -71,7 +71,9 @@ def function_step(
 
     def make(settings: Settings) -> Step:
         _refuse_changes(settings)
-        runtime = choose_runtime("keras", settings, compilable=is_compiled and not settings.place and (settings.gpus or 1) == 1)
+        runtime = choose_runtime(
+            "keras", settings, compilable=is_compiled and not settings.place and (settings.gpus or 1) == 1
+        )
         residents = {key: (variable, replace(tensor)) for key, (variable, tensor) in variables.items()}
         graph, warnings = to_graph(
             traced, residents, list(map(replace, fed)), step.tags, Choice(runtime, settings.card)

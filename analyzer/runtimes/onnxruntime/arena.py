@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from floodmark.analyzer.allocator import Pool, replay
+from floodmark.analyzer.allocator import Chunk, Pool, replay
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.graph import Graph, Op
 from floodmark.analyzer.onnx_ir.operators import MS, NCHWC
 from floodmark.analyzer.placement import COPY_TO_GPU
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks
 from floodmark.analyzer.timeline import Lifetime, Timeline
-from floodmark.analyzer.units import GIB, MIB
+from floodmark.analyzer.units import GIB, KIB, MIB
 
 ScratchOf = Callable[[Op], Blocks]
 
-_BACKPEDAL = 0.9
+_BACKPEDAL, _SMALLEST_REGION = 0.9, 8 * KIB
 _PACKING = {"MatMul", "Gemm", "LSTM", "GRU", "ConvTranspose", "MatMulInteger", f"{MS}Attention", f"{MS}MatMulNBits"}
 _PACKING |= {f"{MS}FusedGemm", f"{MS}FusedMatMul", f"{MS}DynamicQuantizeMatMul", f"{MS}MatMulIntegerToFloat"}
 
@@ -25,6 +25,7 @@ class _Arena(Pool):
     """Regions double from 1 MiB; past 1 GiB, only as far as a request needs. None is ever given back.
 
     A region for which the card has no room is asked for again, a tenth smaller each time (BFCArena::Extend).
+    On a card, what a run has used belongs to its stream, and does not merge with unused space until the run ends.
     """
 
     first_region = MIB
@@ -32,14 +33,27 @@ class _Arena(Pool):
     def __init__(self, room: int | None) -> None:
         super().__init__(growth=True)
         self._room = room
+        self._unused: set[int] = set()  # where such holes start
         self._kept: list[tuple[int, int]] = []  # the holes when no run is under way
 
     def mark(self) -> None:
         self._kept = [(address, size) for size, address in self._holes]
+        self.reset()
+
+    def allocate(self, size: int, count: int = 1) -> list[Chunk]:
+        chunks = super().allocate(size, count)
+        for address, taken in chunks:
+            if address in self._unused:
+                self._unused ^= {address, address + taken}
+        return chunks
+
+    def _may_merge(self, address: int) -> bool:
+        return self._room is None or address not in self._unused
 
     def reset(self) -> None:
         """The caller drops the last run's outputs."""
         self._holes, self._size_from, self._start_before = [], {}, {}
+        self._unused = {address for address, _ in self._kept}
         for address, size in self._kept:
             self._add_hole(address, size)
 
@@ -51,17 +65,22 @@ class _Arena(Pool):
         while region < size:
             region *= 2
         while self._room is not None and self.size + region > self._room and region >= size:
-            region = -(-int(region * _BACKPEDAL) // self.alignment) * self.alignment - self.alignment
+            smaller = -(-int(region * _BACKPEDAL) // self.alignment) * self.alignment
+            region = smaller if smaller >= _SMALLEST_REGION else 0
         return region if region >= size else None
 
     def _extend(self, size: int) -> None:
         """Once it has failed, it takes just what is asked for, so that its size tells what is missing."""
-        region, fitted = self._region_for(size) or max(size, (self._room or 0) + 1 - self.size), size <= self._next_region
+        region, fitted = (
+            self._region_for(size) or max(size, (self._room or 0) + 1 - self.size),
+            size <= self._next_region,
+        )
         while self._next_region < size:
             self._next_region *= 2
         if fitted:
             self._next_region = min(2 * self._next_region, GIB)
         self._kept.append((self._next_address, region))
+        self._unused.add(self._next_address)
         self._add_region(region)
 
 
@@ -98,18 +117,19 @@ def arena_reserve(timeline: Timeline, device: Device, pattern: bool, scratch: Sc
         arena.allocate(0 if life.op else life.size, life.count)
     arena.mark()
     first_run = replay(Timeline(timeline.steps, lives), device, arena).size
-    if pattern:
-        planned: list[Lifetime] = []
-        others: list[Lifetime] = []
-        for life in lives:
-            is_fed = life.op is not None and life.op.type == COPY_TO_GPU and life.category == "inputs"
-            is_output = is_fed or (life.end == len(timeline.steps) and life.last_reader is not timeline.steps[-1])
-            (others if is_output or life.category == "scratch" or life.count > 1 else planned).append(life)
-        arena.reset()
-        block = replay(Timeline(timeline.steps, planned), device, _Pattern(growth=True)).size
-        if arena.can_serve(block):  # or else the run does without
-            arena.allocate(block)
-            replay(Timeline(timeline.steps, others), device, arena)
+    planned: list[Lifetime] = []
+    others: list[Lifetime] = []
+    for life in lives:
+        is_fed = life.op is not None and life.op.type == COPY_TO_GPU and life.category == "inputs"
+        is_output = life.end == len(timeline.steps) and life.last_reader is not timeline.steps[-1]
+        (others if is_fed or is_output or life.category == "scratch" or life.count > 1 else planned).append(life)
+    block = replay(Timeline(timeline.steps, planned), device, _Pattern(growth=True)).size if pattern else 0
+    arena.reset()
+    if pattern and arena.can_serve(block):
+        arena.allocate(block)
+        replay(Timeline(timeline.steps, others), device, arena)
+    elif device.is_gpu:  # it runs as the first did, but finds other holes
+        replay(Timeline(timeline.steps, lives), device, arena)
     return Reserve(first_run, arena.size)
 
 

@@ -19,7 +19,9 @@ from floodmark.analyzer.runtimes.onnxruntime.cuda_scratch import repacked_weight
 from floodmark.analyzer.units import MIB
 
 # The runtime writes these out by their definitions, whose ops all have kernels.
-_DEFINED_BY_OTHERS = words("Mish Swish Celu GroupNormalization SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss CastLike")
+_DEFINED_BY_OTHERS = words(
+    "Mish Swish Celu GroupNormalization SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss CastLike"
+)
 _OF_CONTROL_FLOW = ("Loop", "Scan")  # the ops that stand for a loop's parts
 _READ_ON_THE_GPU = ("NonZero", "Compress")
 _NEWEST = 21  # for a node that names no opset
@@ -59,7 +61,9 @@ def feed_first(graph: Graph) -> None:
 def left_on_the_host(graph: Graph) -> list[str]:
     large = (op for op in graph.walk() if op.type not in COPIES and any(y.nbytes >= MIB for y in op.outputs))
     types = sorted({op.type for op in large if op.body is None and op.plan.device == HOST and not _has_kernel(op)})
-    return [f"These ops have no CUDA kernel for their opset and type, and run on the host: {', '.join(types)}."] * bool(types)
+    return [f"These ops have no CUDA kernel for their opset and type, and run on the host: {', '.join(types)}."] * bool(
+        types
+    )
 
 
 def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:

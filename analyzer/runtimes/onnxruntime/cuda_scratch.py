@@ -9,11 +9,12 @@ from floodmark.analyzer.graph import Op, Tensor
 from floodmark.analyzer.onnx_ir.operators import MS, is_given
 from floodmark.analyzer.runtimes.cudnn import CELLS, FIXED_WORKSPACE
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks, cpu_scratch
-from floodmark.analyzer.units import BITS, byte_size
+from floodmark.analyzer.units import BITS, MIB, byte_size
 
 _AS_ON_THE_CPU = ("Softmax", "LogSoftmax", "Einsum", "LoopOutputs", "GroupNormalization", "SoftmaxCrossEntropyLoss")
 _SHORTEST_FUSED_FLOAT32 = 256  # kMinSequenceLengthForMemoryEfficientAttentionFp32
 _MOST_ROWS_UNPACKED_IN_FLIGHT = 16
+_COLUMNS_AT_ONCE = 32768
 
 
 def cuda_scratch(op: Op, card: Card) -> Blocks:
@@ -26,7 +27,7 @@ def cuda_scratch(op: Op, card: Card) -> Blocks:
         case "GroupQueryAttention":
             return _group_query_attention(op, card)
         case "MatMulNBits" | "MatMulBnb4" if prod(op.inputs[0].shape[:-1]) > _MOST_ROWS_UNPACKED_IN_FLIGHT:
-            return (byte_size((op.attrs["N"], op.attrs["K"]), op.outputs[0].dtype),)
+            return (_unpacked_weights(op),)
         case "LSTM" | "GRU" | "RNN":
             return _recurrent(op)
         case "ReduceLogSumExp":
@@ -37,6 +38,13 @@ def cuda_scratch(op: Op, card: Card) -> Blocks:
 def repacked_weights(op: Op) -> list[Tensor]:
     """cuDNN's RNNs keep a second copy of their weights, in its own layout."""
     return [x for x in op.inputs[1:4] if x.category == "weights"] if op.type in ("LSTM", "GRU", "RNN") else []
+
+
+def _unpacked_weights(op: Op) -> int:
+    """A very large matrix is unpacked in parts."""
+    columns, each = op.attrs["N"], byte_size((op.attrs["K"],), op.outputs[0].dtype)
+    in_parts = op.type.endswith("NBits") and columns * each > 256 * MIB and columns > 2 * _COLUMNS_AT_ONCE
+    return int(each * (_COLUMNS_AT_ONCE if in_parts else columns))
 
 
 def _is_half(op: Op) -> bool:

@@ -66,7 +66,7 @@ class Xla:
         }
         assumption = "cuDNN's workspaces are not counted: a convolution takes one only where the card has room for it."
         notes, warnings = [assumption] * self._convolves, _warnings(self._lowering.unknown)
-        notes += creation_notes(timeline, GPU, demands[GPU].allocator)
+        notes += creation_notes(timeline, GPU)
         return Execution(timeline, demands, transfer_bytes(graph), notes, warnings, self._recomputed)
 
 

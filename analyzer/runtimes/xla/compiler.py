@@ -51,7 +51,8 @@ class Compiled:
     def recompute(self, memory: int) -> int:
         """Fits the schedule to what the compiler takes to be the device's memory. Returns the bytes made twice."""
         inner = {
-            kernel: simulate(body).peak(GPU) - sum(x.nbytes for x in body.inputs) for kernel, body in self.bodies.items()
+            kernel: simulate(body).peak(GPU) - sum(x.nbytes for x in body.inputs)
+            for kernel, body in self.bodies.items()
         }
         walk = Recomputation(self.program, self.kernels, self.homes)
         self.kernels = walk.schedule(limit_for(self.program, memory), inner)
