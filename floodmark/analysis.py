@@ -136,7 +136,7 @@ def _run_stages(source: Source, settings: Settings, stages: dict[int, Stage]) ->
     others = (warning for analysis in analyses.values() for warning in analysis.step.warnings)
     chosen.step.warnings = list(dict.fromkeys([*failures, *chosen.step.warnings, *others]))
     kept: dict[str, Any] = {"stage": chosen.settings.stage}
-    kept |= {"gpus": chosen.gpus, "batch": chosen.batch} if chosen.gpus > 1 else {}
+    kept |= {"gpus": chosen.gpus, "batch": chosen.batch} if chosen.gpus > 1 else {"gpus": settings.gpus and 1}
     return replace(chosen, settings=replace(settings, **kept), stages=tuple(outcomes))
 
 

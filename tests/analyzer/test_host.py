@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import floodmark
 from floodmark.analysis import run
 from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.graph import Graph, Op, Tensor
@@ -10,7 +11,6 @@ from floodmark.analyzer.host import TENSORFLOW_PROCESS, add_arrays
 from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.units import GIB
 from floodmark.frontends.datasets import held_arrays
 
 MEASURED = json.loads((Path(__file__).parents[2] / "benchmarks" / "data" / "fit_copies.json").read_text())
@@ -37,19 +37,18 @@ def test_the_process_is_as_measured():
 
 @pytest.mark.parametrize(("size", "peak"), [(1000, 2 * 1000 + 5100), (9000, 3 * 9000 + 100)])
 def test_the_passing_copy_is_gone_before_the_step(size, peak):
-    execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras"))
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras", HOST))
     assert execution.timeline.peak(HOST) == peak
     assert execution.demands == {HOST: Demand(peak, peak, peak, 7, possible_extra=size), GPU: Demand(1, 1, 1, 0)}
 
 
 def test_onnx_runtime_makes_no_copy():
-    execution = add_arrays(small_step(), held_arrays([Tensor("x", (1000,), "float64")], "onnx"))
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (1000,), "float64")], "onnx", HOST))
     assert execution.timeline.live_bytes(HOST) == [5100 + 8000]
 
 
-@pytest.mark.parametrize(("gib", "warnings"), [(1, 0), (3, 1)])
-def test_arrays_larger_than_the_card_get_a_warning(gib, warnings):
-    execution = add_arrays(
-        small_step(), held_arrays([Tensor("x", (gib * GIB,), "uint8")], "keras", free_on_gpu=2 * GIB)
-    )
-    assert len(execution.warnings) == warnings
+@pytest.mark.parametrize(("dtype", "on_card"), [("float32", 4), ("float64", 4), ("uint8", 1), ("int64", 8), ("int32", 0)])
+def test_fit_keeps_numpy_input_on_the_card(dtype, on_card):
+    report = floodmark.analyze(dataset=f"60000x65536:{dtype}", device="T4")
+    assert report.to_dict()["devices"]["gpu"]["peak_bytes"] == 60000 * 65536 * on_card
+    assert report.fits == (on_card <= 1)  # 4 bytes each are 14.6 GiB

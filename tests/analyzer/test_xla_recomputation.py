@@ -1,23 +1,35 @@
 import pytest
 
-from floodmark.analyzer.devices import GPU, Card
-from floodmark.analyzer.graph import Graph, Tensor
-from floodmark.analyzer.runtime import Demand
-from floodmark.analyzer.runtimes.xla.recomputation import recomputation_warnings
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.devices import Card
+from floodmark.analyzer.runtimes.xla import Xla
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+from floodmark.analyzer.units import GIB
+from tests.analyzer.test_xla import ONE, Trace
 
 
-@pytest.mark.parametrize(
-    ("category", "timesteps", "room", "warned"),
-    [
-        ("activations", 1, 1000, False),  # it fits
-        ("activations", 1, 800, True),
-        ("activations", 1, 400, False),  # too far
-        ("activations", 10, 800, False),  # a loop's stack
-        ("weights", 1, 800, False),
-    ],
-)
-def test_a_near_miss_of_activations_may_still_run(category, timesteps, room, warned):
-    held = Tensor("held", (1000 // timesteps,), "uint8", category, device=GPU, count=timesteps)
-    timeline, demand = simulate(Graph([], [held], [])), Demand(1000, 1000, 1000, reserve=50)
-    assert bool(recomputation_warnings(timeline, demand, Card("card", room + 50, (8, 0)))) == warned
+def kept_across_products(op):
+    """`kept` is read by the first product and by the last, while two more tensors are alive."""
+    trace = Trace()
+    x = trace.argument()
+    kept = trace.op("Tanh", x) if op == "Tanh" else trace.matmul(x, x)
+    y = trace.matmul(trace.matmul(trace.matmul(kept, x), x), x)
+    trace.graph.outputs = [trace.op("Sum", trace.matmul(y, kept), trace.constant([0, 1], "int32"), shape=())]
+    return Step(trace.graph)
+
+
+def run(op, memory):
+    execution = Xla(kept_across_products(op), Settings(card=Card("card", memory, (7, 5)))).execute()
+    return execution.recomputed_bytes, execution.timeline.steps
+
+
+def test_with_room_nothing_is_recomputed():
+    assert run("Tanh", GIB)[0] == 0
+
+
+@pytest.mark.parametrize(("op", "twice"), [("Tanh", ONE), ("MatMul", 0)])
+def test_short_of_memory_a_fused_kernel_runs_again_and_a_library_call_does_not(op, twice):
+    # The limit is 95% of (80% of the card, less the argument): 2.66 tensors, where three are alive.
+    recomputed, steps = run(op, int(4.75 * ONE))
+    assert recomputed == twice
+    assert sum(step.type == "Tanh" for step in steps) == 2 * (op == "Tanh")

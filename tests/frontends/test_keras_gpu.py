@@ -34,7 +34,7 @@ def choice_for(build):
         model = build()
     tags = Tags()
     tags.add(model)
-    return gpu.choose(model, tags, Settings(card=find_card("T4")))
+    return gpu.choose(model, tags, Settings(card=find_card("T4")), is_distributed=False)
 
 
 def on_a_t4(model, **options):

@@ -1,3 +1,5 @@
+"""Keeps layers on the host, with their gradients, their slots and their updates."""
+
 from typing import Any
 
 import keras
