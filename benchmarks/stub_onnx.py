@@ -28,8 +28,8 @@ def main(folder: Path, words: list[str]) -> None:
         ]
         live.append((case["set"], gpu["peak_bytes"] / case["bytes"] - 1))
         arena.append((case["set"], gpu["allocator_bytes"] / case["taken_bytes"] - 1))
-        sizes = f"{live[-1][1]:+7.1%} of {case['bytes'] / MIB:7.1f}, {arena[-1][1]:+7.1%} of {case['taken_bytes'] / MIB:6.0f}"
-        print(f"{sizes} MiB  {case['model']} {case['card']}", flush=True)
+        sizes = f"{live[-1][1]:+7.1%} of {case['bytes'] / MIB:7.1f}, {arena[-1][1]:+7.1%}"
+        print(f"{sizes} of {case['taken_bytes'] / MIB:6.0f} MiB  {case['model']} {case['card']}", flush=True)
     summarise("Live bytes", live, 0.05)
     summarise("The arena", arena, 0.1)
 

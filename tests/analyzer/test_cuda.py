@@ -54,7 +54,9 @@ def test_the_cache_has_a_type_of_its_own():
 def test_four_bit_weights_are_unpacked_for_many_rows(rows, scratch):
     node = "y = com.microsoft.MatMulNBits<K = 1024, N = 2048, bits = 4, block_size = 32>(x, w, scales)"
     weights = {"w": np.zeros((2048, 32, 16), "uint8"), "scales": (2048 * 32,)}
-    assert last_op(model(f"(float[{rows}, 1024] x) => (float[] y) {{ {node} }}", **weights)).plan.scratch == scratch * MIB
+    assert (
+        last_op(model(f"(float[{rows}, 1024] x) => (float[] y) {{ {node} }}", **weights)).plan.scratch == scratch * MIB
+    )
 
 
 @pytest.mark.parametrize(("opset", "device"), [(21, GPU), (22, HOST)])

@@ -47,7 +47,9 @@ def test_onnx_runtime_makes_no_copy():
     assert execution.timeline.live_bytes(HOST) == [5100 + 8000]
 
 
-@pytest.mark.parametrize(("dtype", "on_card"), [("float32", 4), ("float64", 4), ("uint8", 1), ("int64", 8), ("int32", 0)])
+@pytest.mark.parametrize(
+    ("dtype", "on_card"), [("float32", 4), ("float64", 4), ("uint8", 1), ("int64", 8), ("int32", 0)]
+)
 def test_fit_keeps_numpy_input_on_the_card(dtype, on_card):
     report = floodmark.analyze(dataset=f"60000x65536:{dtype}", device="T4")
     assert report.to_dict()["devices"]["gpu"]["peak_bytes"] == 60000 * 65536 * on_card

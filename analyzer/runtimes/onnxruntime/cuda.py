@@ -77,7 +77,7 @@ def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:
 
 
 def _has_kernel(op: Op) -> bool:
-    """By its opset and the type of its data, as the provider registers them (benchmarks/meters/list_cuda_kernels.py)."""
+    """By its opset and its data's type, as the provider registers them (benchmarks/meters/list_cuda_kernels.py)."""
     if op.type in _DEFINED_BY_OTHERS or op.type.startswith(_OF_CONTROL_FLOW):
         return True
     opset = op.attrs.get("opset", _NEWEST) if "." not in op.type else 1

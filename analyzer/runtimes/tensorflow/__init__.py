@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.cards import reserve_bytes
+from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Graph
 from floodmark.analyzer.host import tensorflow_process

@@ -94,6 +94,8 @@ class Recomputation:
             return False  # or two kernels could put each other off for ever
         if any(x in running.reads or x in program.returned or x in self._pinned for x in kernel.results):
             return False
+        if any(user.hero.opcode == "loop" for user in program.users(kernel)):
+            return False  # a loop takes its operands through a tuple, and XLA clones nothing that is used that way
         values = (*kernel.reads, *kernel.results)
         return not any(x in user.overwritten().values() for x in values for user in program.readers.get(x, ()))
 
