@@ -136,7 +136,9 @@ def test_the_long_tagger_fits_a_t4_only_with_cudnn():
     assert relu.peak_bytes > 20_000 * 4 * (1000 + 100) * 400  # both kernels, at each timestep
 
 
-@pytest.mark.parametrize(("units", "dataset", "failing"), [(20_000, "10x4", "gpu"), (2, f"{25 * GIB // 4}:int32", "cpu")])
+@pytest.mark.parametrize(
+    ("units", "dataset", "failing"), [(20_000, "10x4", "gpu"), (2, f"{25 * GIB // 4}:int32", "cpu")]
+)
 def test_the_card_and_the_ram_are_judged_apart(units, dataset, failing):
     def build():
         return chain((units,), layers.Dense(units))
