@@ -6,19 +6,23 @@ from dataclasses import replace
 from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.graph import Op, Plan, Tensor
 from floodmark.analyzer.runtime import Execution
+from floodmark.analyzer.settings import Backend
 from floodmark.analyzer.timeline import Lifetime, Timeline
 
 
-def add_results(execution: Execution, results: Sequence[Tensor], of_one_batch: int) -> Execution:
+def add_results(
+    execution: Execution, results: Sequence[Tensor], of_one_batch: int, backend: Backend | None = None
+) -> Execution:
     """The step is taken to be the last batch's. A step of its own follows, which joins the results and fetches them."""
     timeline, device = execution.timeline, execution.compute_device
     end, whole = len(timeline.steps), sum(result.nbytes for result in results)
     last = min(of_one_batch, whole)
+    joiner = HOST if backend in ("jax", "torch") else device  # those fetch each batch, and let NumPy join them
     join = Op("join_results", "Concat", [], [], plan=Plan(device))
     stays = [
         ("the results of earlier batches", whole - last, device, 0),
         ("the results of the last batch", last, device, end),
-        ("the results, joined", whole if last < whole or device == HOST else 0, device, end),
+        ("the results, joined", whole if last < whole or device == HOST else 0, joiner, end),
         ("the results, as NumPy arrays", whole if device != HOST else 0, HOST, end),
     ]
     lifetimes = [replace(life, end=end + 1) if life.op is None else life for life in timeline.lifetimes]

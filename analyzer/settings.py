@@ -10,6 +10,7 @@ from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Shape, Tensor
 
 Mode = Literal["training", "inference"]
+Backend = Literal["tensorflow", "jax", "torch"]
 RuntimeName = Literal["tensorflow", "tensorflow_eager", "xla", "onnxruntime", "torch_eager", "plain"]
 OrderChoice = Literal["runtime", "minimal"] | tuple[Hashable, ...]  # or the graph's op nodes, in a caller's order
 
@@ -29,12 +30,14 @@ class Settings:
     optimizer: str | None = None
     loss: str | None = None
     precision: str | None = None
+    backend: Backend | None = None
     runtime: RuntimeName | None = None
     ort_optimization: Literal["none", "all"] = "all"
     order: OrderChoice = "runtime"
     stage: int | None = None  # of a program, from 1
     card: Card | None = None
     gpus: int | None = None  # like cards, each with a share of the batch
+    total_batch: int | None = None  # over all of them, where `batch` is that of one
     place: tuple[tuple[str, Device], ...] = ()  # glob patterns of layers
     host_memory: int | None = None
     dataset: tuple[Tensor, ...] = ()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from floodmark.analyzer.graph import Graph, Shape, Tensor
-from floodmark.analyzer.settings import Mode, RuntimeName
+from floodmark.analyzer.settings import Backend, Mode, RuntimeName
 
-Framework = Literal["keras", "onnx"]
+Framework = Literal["keras", "onnx", "jax", "torch"]
 
 
 @dataclass(slots=True)
@@ -57,3 +57,7 @@ class Step:
     alternatives: list[Step] = field(default_factory=list)  # other readings of the model, which widen the range
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    backend: Backend | None = None
+    gpus: int = 1  # of a step that its frontend has sharded; the graph is that of one
+    total_batch: int = 0  # over all of them
+    pool_share: float = 0.0  # of the card, where the program sets what JAX takes

@@ -30,7 +30,7 @@ def own_share() -> None:
     """Everything but importing TensorFlow, building and tracing the model, and Grappler is floodmark's own time."""
     start = time.perf_counter()
     import floodmark
-    from floodmark.frontends.keras.environment import load_tensorflow
+    from floodmark.frontends.keras.environment import load_keras
 
     theirs = 0.0
 
@@ -44,10 +44,11 @@ def own_share() -> None:
 
         return call
 
-    timed(load_tensorflow)()
+    timed(load_keras)()
     import keras
 
-    from floodmark.frontends.keras import grappler, steps, trace
+    from floodmark.frontends.keras import steps
+    from floodmark.frontends.keras.on_tensorflow import grappler, trace
 
     with (
         mock.patch.object(steps, "_build", timed(steps._build)),

@@ -151,16 +151,18 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
     is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
     if (chosen.batch != stage.batch) if chosen else is_shape_check:
         own = replace(own, batch=None)
-    if not chosen and stage.call in ("eager", "tf.function") and stage.kind != "training":
+    if not chosen and stage.is_by_hand and stage.kind != "training":
         own = replace(own, optimizer=None, loss=None)
     return own
 
 
 def _run_step(source: Source, settings: Settings) -> Analysis:
     settings, share = split_batch(source, settings)
-    traced = source.graph(share) if source.framework == "keras" else None  # tracing makes garbage to collect
+    traced = source.graph(share) if source.framework not in ("onnx", None) else None  # tracing makes garbage to collect
     with collector_paused():
         step = read_step(traced or source.graph(share))
+        if step.gpus > 1:
+            settings = replace(settings, gpus=step.gpus, batch=step.total_batch)
         announce("Simulating the step")
         moved = layer_devices((layer.name for layer in step.layers), settings.place)
         for reading in (step, *step.alternatives):
@@ -171,7 +173,7 @@ def _run_step(source: Source, settings: Settings) -> Analysis:
         for alternative in step.alternatives:
             execution = _widened(execution, execute_in_order(alternative, for_others, runtime_for)[0])
     if step.results and settings.collects:
-        execution = add_results(execution, step.results, total_bytes(step.graph.outputs))
+        execution = add_results(execution, step.results, total_bytes(step.graph.outputs), step.backend)
     if step.kept_arrays:
         execution = add_arrays(execution, HostArrays(list(step.kept_arrays)))
     analysis = _with_dataset(Analysis(settings, step, execution, ordering), step.framework)
@@ -189,10 +191,11 @@ def split_batch(source: Source, settings: Settings) -> tuple[Settings, Settings]
     if isinstance(source, ProgramSource) and settings.stage:
         batch = settings.batch or source.stages()[settings.stage - 1].batch
     else:
-        batch = settings.batch or source.graph(settings).graph["batch"]
+        facts = {} if settings.batch else source.graph(settings).graph
+        batch = settings.batch or facts["total_batch"] or facts["batch"]
     dims = {name: size for name, size in settings.dims.items() if source.framework != "onnx" or "batch" not in name}
     settings = replace(settings, batch=batch, dims=dims)
-    return settings, replace(settings, batch=-(-batch // (settings.gpus or 1)))
+    return settings, replace(settings, batch=-(-batch // (settings.gpus or 1)), total_batch=batch)
 
 
 def _with_host(analysis: Analysis, **changes: int) -> Analysis:
@@ -208,7 +211,7 @@ def _assign(step: Step, moved: dict[str, Device], settings: Settings, handed_bac
     if not handed_back:
         return
     named = step.runtime
-    step.runtime = runtime_for_graph(named, settings.runtime, bool(settings.card), uses_host(step.graph))
+    step.runtime = runtime_for_graph(step, settings, uses_host(step.graph))
     if step.runtime != named and not settings.runtime:
         step.warnings.append("XLA compiles a whole step for one GPU, so this graph is taken to run without XLA.")
     if not settings.card and step.runtime != "plain":
@@ -227,7 +230,7 @@ def _with_dataset(analysis: Analysis, framework: Framework | None) -> Analysis:
     settings, device = analysis.settings, analysis.device
     if settings.streamed or not (arrays := settings.dataset or analysis.step.dataset):
         return analysis
-    held = held_arrays(arrays, framework, device)
+    held = held_arrays(arrays, framework, device, analysis.step.backend or settings.backend)
     return replace(analysis, execution=add_arrays(analysis.execution, held))
 
 

@@ -16,14 +16,14 @@ from floodmark.solution import Solution, solve_for
 def load(model: object, **options: Unpack[Options]) -> Model:
     """Read a model once, to analyse it at several sizes or on several devices."""
     source, _, options = prepare(model, options)
-    return Model(required(source), options)
+    return Model(required(source), options, model._given if isinstance(model, Model) else model)
 
 
 def analyze(model: object = None, **options: Unpack[Options]) -> Report:
     """The peak memory of one step, and what is alive then.
 
-    `model` is a Keras model, a function that builds one, an onnx.ModelProto, a networkx graph, a path, or the
-    result of `load`. With `dataset`, it may be left out.
+    `model` is a Keras model, a function that builds one, an onnx.ModelProto, a torch.nn.Module, a jitted JAX
+    function, a networkx graph, a path, or the result of `load`. With `dataset`, it may be left out.
     """
     source, settings, options = prepare(model, options)
     by = listing(options)

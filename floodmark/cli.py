@@ -34,6 +34,9 @@ _OPTIONS = (
     click.option("--input-shape", metavar="[INPUT=]A,B,C", multiple=True, help="An input's shape, without the batch."),
     click.option("--device", metavar="cpu|CARD|SIZE", help='Such as T4, "RTX 3090" or 11GiB. Default: cpu.'),
     click.option("--gpus", metavar="N", help="Split the batch over N such cards, each with the whole model."),
+    click.option(
+        "--backend", metavar="tensorflow|jax|torch", help="Default: the program's, or that of Keras's settings."
+    ),
     click.option("--runtime", metavar="NAME", help="tensorflow, xla or onnxruntime. Default: the framework's choice."),
     click.option("--ort-optimization", metavar="none|all", help="ONNX Runtime's graph optimization. Default: all."),
     click.option("--order", metavar="runtime|minimal", help="The order of ops to measure. Default: runtime."),

@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 class Model:
     """What `floodmark.load` returns. The options given there are the defaults of each later call."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source = source
+    def __init__(self, source: Source, options: Options, given: object) -> None:
+        self._source, self._given = source, given
+        self._on_other_backends: dict[str, Source] = {}
         self._options = options
 
     def to_networkx(self, unroll: bool = False) -> nx.MultiDiGraph[str]:
@@ -68,32 +69,40 @@ def _detach(step: Step) -> None:
 
 def prepare(model: object, options: Options) -> tuple[Source | None, Settings, Options]:
     """The source, the settings and the options in force. There is no source for a dataset alone."""
-    if isinstance(model, Model) and options.get("args") and arguments(options) != arguments(model._options):
-        raise FloodmarkError("A loaded program has its arguments already. Give args to floodmark.load.")
+    if isinstance(model, Model) and arguments(options) and _words(options) != _words(model._options):
+        raise FloodmarkError("A loaded model has its arguments already. Give args to floodmark.load.")
     options = merged(model._options if isinstance(model, Model) else {}, options)
     settings = settings_from(options)
     if model is None:
         return None, settings, options
-    if isinstance(model, Model):
-        source = model._source
+    if not isinstance(model, Model):
+        source = _open(model, options, settings)
+    elif isinstance(model._source, ProgramSource) and settings.backend not in (None, model._source.backend):
+        if settings.backend not in model._on_other_backends:  # a program's process has one backend for life
+            model._on_other_backends[settings.backend] = _open(model._given, options, settings)
+        source = model._on_other_backends[settings.backend]
     else:
-        custom_objects, trust = options.get("custom_objects"), bool(options.get("trust"))
-        source = open_source(
-            model,
-            onnx_passes,
-            custom_objects=custom_objects,
-            trust=trust,
-            settings=settings,
-            arguments=arguments(options),
-        )
-    if arguments(options) and not isinstance(source, ProgramSource):
-        raise FloodmarkError(
-            f"Only a script takes arguments, such as {arguments(options)[0]!r}. Leave out what follows --."
-        )
+        source = model._source
+    if settings.backend and source.framework == "onnx":
+        raise FloodmarkError("--backend is for Keras. An ONNX model runs under ONNX Runtime: leave it out.")
     if isinstance(source, GraphSource):  # it names the machine that it was made for
         card = settings.card if "device" in options else source.card
         settings = replace(settings, card=card, host_memory=settings.host_memory or source.host_memory)
     return source, settings, options
+
+
+def _open(model: object, options: Options, settings: Settings) -> Source:
+    custom_objects, trust, given = options.get("custom_objects"), bool(options.get("trust")), arguments(options)
+    source = open_source(
+        model, onnx_passes, custom_objects=custom_objects, trust=trust, settings=settings, arguments=given
+    )
+    if given and not isinstance(source, ProgramSource) and source.framework not in ("jax", "torch"):
+        raise FloodmarkError(f"Only a script takes arguments, such as {given[0]!r:.60}. Leave out what follows --.")
+    return source
+
+
+def _words(options: Options) -> list[str]:
+    return list(map(str, arguments(options)))
 
 
 def required(source: Source | None) -> Source:

@@ -8,7 +8,7 @@ from floodmark.analyzer.cards import card_of_size, find_card
 from floodmark.analyzer.devices import DEVICES, HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.settings import Mode, OrderChoice, Settings
+from floodmark.analyzer.settings import Backend, Mode, OrderChoice, Settings
 from floodmark.frontends.dimensions import least_size
 from floodmark.parsing import looks_like_size, parse_array, parse_count, parse_shape, parse_size
 
@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     input_shape: Mapping[str, Sequence[int] | str] | Sequence[int] | Sequence[str] | str | None
     device: str | int | None
     gpus: int | str | None
+    backend: str | None
     runtime: str | None
     ort_optimization: str | None
     order: str | Iterable[Hashable] | None
@@ -37,7 +38,7 @@ class Options(TypedDict, total=False):
     custom_objects: str | None
     trust: bool | None
     stage: int | str | None
-    args: Sequence[str] | None
+    args: Sequence[Any] | None
 
 
 def merged(base: Options, changes: Options) -> Options:
@@ -66,6 +67,7 @@ def settings_from(options: Options) -> Settings:
         optimizer=_name(options.get("optimizer"), "--optimizer"),
         loss=_name(options.get("loss"), "--loss"),
         precision=_name(options.get("precision"), "--precision"),
+        backend=_choice(options.get("backend"), "--backend", get_args(Backend)),
         runtime=_choice(options.get("runtime"), "--runtime", ("tensorflow", "xla", "onnxruntime")),
         ort_optimization=_choice(options.get("ort_optimization"), "--ort-optimization", ("none", "all")) or "all",
         order=_order(options.get("order")),
@@ -78,11 +80,12 @@ def settings_from(options: Options) -> Settings:
     )
 
 
-def arguments(options: Options) -> tuple[str, ...]:
-    given = options.get("args") or ()
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise FloodmarkError(f"args takes a list of words, such as ['--epochs', '3'], not {given!r}.")
-    return tuple(map(str, given))
+def arguments(options: Options) -> tuple[Any, ...]:
+    """A script's words, or the example arguments of a JAX function or a PyTorch module."""
+    given = options.get("args")
+    if isinstance(given, str) or hasattr(given, "shape") or not isinstance(given, Iterable | None):
+        raise FloodmarkError(f"args takes a list, such as ['--epochs', '3'] or [x], not {given!r:.60}.")
+    return tuple(given or ())
 
 
 def listing(options: Options) -> Listing:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.host import HostArrays, total_bytes
+from floodmark.analyzer.settings import Backend
 from floodmark.analyzer.step import Framework
 from floodmark.analyzer.units import format_bytes
 
@@ -13,11 +14,15 @@ _CAST_BY_FIT = ("float16", "bfloat16", "float64")
 _KEPT_ON_THE_HOST = ("int32", "string")
 
 
-def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, device: Device) -> HostArrays:
+def held_arrays(
+    arrays: Sequence[Tensor], framework: Framework | None, device: Device, backend: Backend | None = None
+) -> HostArrays:
     """`device` is where the step computes."""
     if framework != "keras":  # ONNX Runtime reads NumPy's memory in place
         return HostArrays(list(arrays))
     converted = [_converted(array) for array in arrays]
+    if backend in ("jax", "torch"):  # there fit slices the arrays, and copies only those that it casts
+        return HostArrays([*arrays, *(_copy(new, "cast by fit") for new in converted if new not in arrays)])
     kept = [*arrays, *(_copy(array, "copy kept by fit") for array in converted)]
     transient = [_copy(array, "copy while fit starts") for array in converted]
     transient += [_copy(new, "cast by fit") for old, new in zip(arrays, converted, strict=True) if new is not old]

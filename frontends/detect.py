@@ -10,11 +10,12 @@ from typing import Any, cast
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends import text
-from floodmark.frontends.formats import HDF5, PYTORCH_EXPORT, WEIGHTS_ONLY, ZIP, is_onnx, is_saved_model, refuse_foreign
+from floodmark.frontends.formats import HDF5, WEIGHTS_ONLY, ZIP, is_onnx, is_saved_model, refuse_foreign
 from floodmark.frontends.graph import GraphSource
-from floodmark.frontends.keras.function import function_builder, is_model
+from floodmark.frontends.keras.function import function_builder, is_model, plain_framework
 from floodmark.frontends.keras.source import KerasSource
 from floodmark.frontends.keras.twin import twin_builder
+from floodmark.frontends.plain import PlainSource
 from floodmark.frontends.programs.messages import Job
 from floodmark.frontends.programs.reading import program_at
 from floodmark.frontends.programs.source import ProgramSource
@@ -41,7 +42,7 @@ def open_source(
     custom_objects: str | None = None,
     trust: bool = False,
     settings: Settings = _DEFAULTS,
-    arguments: tuple[str, ...] = (),
+    arguments: tuple[Any, ...] = (),
 ) -> Source:
     """Opens a path, "FILE.py:NAME", "-", a Keras model, a function that returns one, an ONNX ModelProto or a graph.
 
@@ -51,20 +52,23 @@ def open_source(
     if isinstance(model, Job):
         return ProgramSource(replace(model, settings=settings))
     if isinstance(model, str | os.PathLike):
-        return _Opener(passes_for, custom_objects, trust, settings, arguments).given(os.fsdecode(model))
+        return _Opener(passes_for, custom_objects, trust, settings, tuple(map(str, arguments))).given(
+            os.fsdecode(model)
+        )
     if _is_instance(model, "onnx", "ModelProto"):
         return _onnx(model, passes_for)
     if _is_instance(model, "networkx", "Graph"):
         return GraphSource(cast(Any, model))
     if is_model(model):
         return KerasSource(twin_builder(model))
-    if _is_instance(model, "torch.nn", "Module"):
-        raise FloodmarkError(f"This is a PyTorch model. {PYTORCH_EXPORT}")
+    if framework := plain_framework(model):
+        return PlainSource(framework, model, arguments)
     if callable(model) and not _is_instance(model, "keras", "Layer"):
         return KerasSource(function_builder(model))
     raise FloodmarkError(
         f"A {type(model).__name__} is not a model. "
-        "Give a keras.Model, a function that returns one, an onnx.ModelProto, a networkx graph or a path."
+        "Give a keras.Model, a function that returns one, an onnx.ModelProto, a torch.nn.Module, a jitted JAX "
+        "function, a networkx graph or a path."
     )
 
 
@@ -157,7 +161,7 @@ class _Opener:
         return ProgramSource(replace(program_at(path, self.settings), name=name, arguments=self.arguments))
 
     def _saved(self, saved: Saved) -> Source:
-        return saved_source(saved, self.custom_objects, self.trust)
+        return saved_source(saved, self.custom_objects, self.trust, self.settings.backend)
 
 
 def _onnx(model: Any, passes_for: PassesFor) -> Source:

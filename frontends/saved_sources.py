@@ -1,19 +1,19 @@
-"""Saved models as sources of graphs. This module loads without TensorFlow."""
+"""Saved models as sources of graphs. This module loads without Keras."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.settings import Backend, Settings
 from floodmark.analyzer.step import Framework
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.function import refuse_dims
-from floodmark.frontends.keras.source import KerasSource
 from floodmark.frontends.programs.reading import program_at
-from floodmark.frontends.programs.source import ProgramSource
+from floodmark.frontends.programs.source import PortableSource, ProgramSource
 from floodmark.frontends.saved.config import Saved
 from floodmark.frontends.saved.custom import Missing, file_of, imported_objects
 from floodmark.frontends.saved.files import read_keras_metadata
@@ -23,18 +23,25 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-def saved_source(saved: Saved, custom_objects: str | None, trust: bool) -> Source:
+def saved_source(saved: Saved, custom_objects: str | None, trust: bool, backend: Backend | None) -> Source:
     """A file of custom objects is a program, and often the training script itself."""
     if custom_objects and (path := file_of(custom_objects)):
-        return ProgramSource(replace(program_at(path, Settings()), saved=saved, trust=trust))
+        return ProgramSource(replace(program_at(path, Settings(backend=backend)), saved=saved, trust=trust))
+    return PortableSource(partial(_build_saved, saved, custom_objects, trust), backend)
 
-    def build(settings: Settings) -> Built:
-        from floodmark.frontends.saved.load import load
 
-        refuse_dims(settings, "A saved model")
-        return load(saved, imported_objects(custom_objects), trust)
+def _build_saved(saved: Saved, custom_objects: str | None, trust: bool, settings: Settings) -> Built:
+    from floodmark.frontends.saved.load import load
 
-    return KerasSource(build)
+    refuse_dims(settings, "A saved model")
+    return load(saved, imported_objects(custom_objects), trust)
+
+
+def _build_exported(graph_file: Path, trust: bool, settings: Settings) -> Built:
+    from floodmark.frontends.saved.exported import load_exported
+
+    refuse_dims(settings, "A saved model")
+    return load_exported(graph_file, trust)
 
 
 class SavedModelSource:
@@ -43,12 +50,14 @@ class SavedModelSource:
     framework: Framework | None = "keras"
 
     def __init__(self, graph_file: Path, custom_objects: str | None, trust: bool) -> None:
-        self._graph_file, self._trust = graph_file, trust
+        self._graph_file = graph_file
         saved = read_keras_metadata(graph_file.parent)
-        self._layers = saved and saved_source(saved, custom_objects, trust)
-        self._exported = KerasSource(self._build_exported)
+        self._layers = saved and saved_source(saved, custom_objects, trust, "tensorflow")
+        self._exported = PortableSource(partial(_build_exported, graph_file, trust), "tensorflow")
 
     def graph(self, settings: Settings) -> nx.DiGraph[Any]:
+        if settings.backend not in (None, "tensorflow"):
+            raise FloodmarkError(f"A SavedModel is TensorFlow's. For {settings.backend}, give the .keras file.")
         if self._layers:
             try:
                 return self._layers.graph(settings)
@@ -61,9 +70,3 @@ class SavedModelSource:
                 "To train or change it, give the .keras file or the code that builds the model."
             )
         return self._exported.graph(replace(settings, mode="inference"))
-
-    def _build_exported(self, settings: Settings) -> Built:
-        from floodmark.frontends.saved.exported import load_exported
-
-        refuse_dims(settings, "A saved model")
-        return load_exported(self._graph_file, self._trust)

@@ -11,7 +11,7 @@ from floodmark.analyzer.dataflow.write import INPUT
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.errors import InvalidGraphError
 from floodmark.analyzer.graph import UNTYPED, Graph, Op, OpRole, Phase, Tensor
-from floodmark.analyzer.settings import Mode, RuntimeName
+from floodmark.analyzer.settings import Backend, Mode, RuntimeName
 from floodmark.analyzer.step import Framework, Layer, Step
 from floodmark.analyzer.units import BITS, byte_size
 
@@ -51,6 +51,10 @@ def read_step(dataflow: nx.DiGraph[Any]) -> Step:
             [read_step(other) for other in facts.get("alternatives", ())],
             list(map(str, facts.get("assumptions", ()))),
             list(map(str, facts.get("warnings", ()))),
+            one_of(facts, "backend", get_args(Backend)),
+            natural(facts, "gpus", 1),
+            natural(facts, "total_batch", 0),
+            float(facts.get("pool_share", 0)),
         )
     except ValueError as error:
         raise InvalidGraphError(f"The graph {error}.") from None

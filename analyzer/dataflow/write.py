@@ -41,6 +41,10 @@ def write_step(step: Step) -> nx.MultiDiGraph[str]:
         alternatives=[write_step(other) for other in step.alternatives],
         assumptions=step.assumptions,
         warnings=step.warnings,
+        backend=step.backend,
+        gpus=step.gpus,
+        total_batch=step.total_batch,
+        pool_share=step.pool_share,
     )
     return graph
 

@@ -17,6 +17,7 @@ from floodmark.diagnosis.cause import ENVIRONMENT, Cause, dataset_cause, environ
 from floodmark.diagnosis.matching import Match, find_tensor, is_whole_dataset, logged_batch
 from floodmark.explain.explanation import explain
 from floodmark.explain.live import held_at_peak
+from floodmark.frontends.backends import choose_backend
 from floodmark.frontends.oom_log import Failure
 from floodmark.frontends.source import Source
 from floodmark.report.record import SCHEMA
@@ -178,10 +179,15 @@ def _as_logged(
         settings = replace(settings, card=card or _card_with_pool(failure.pool))
         basis = "as in the log" if card else "by the log's limit" if failure.pool else "since the log names none"
         notes.append(f"The card is taken to be a {settings.card and settings.card.name}, {basis} (see --device).")
-    if not given.runtime and source.framework == "keras" and failure.kind == "tensor":
+    if not given.runtime and failure.kind == "tensor" and _is_on_tensorflow(source, given):
         settings = replace(settings, runtime="tensorflow")
         notes.append("The error is in the words of TensorFlow's own executor, so --runtime tensorflow is taken.")
     return settings, card.memory_bytes if card else None, notes
+
+
+def _is_on_tensorflow(source: Source, settings: Settings) -> bool:
+    own = getattr(source, "backend", None) or settings.backend
+    return source.framework == "keras" and choose_backend(own) == "tensorflow"
 
 
 def _logged_card(failure: Failure) -> Card | None:

@@ -101,6 +101,7 @@ class Record:
     batch: int
     gpus: int
     dims: dict[str, int]
+    backend: str | None
     runtime: str
     runtime_version: str
     parameters: int
@@ -138,6 +139,7 @@ def to_json(record: Record) -> Json:
         "mode": record.mode,
         "batch": record.batch,
         "dims": record.dims,
+        **({"backend": record.backend} if record.backend else {}),
         "runtime": record.runtime,
         "runtime_version": record.runtime_version,
         "parameters": record.parameters,
@@ -169,6 +171,7 @@ def from_json(data: Json) -> Record:
     plain = ("mode", "batch", "dims", "runtime", "runtime_version", "parameters", "fits", "transfer_bytes")
     return Record(
         **{key: data[key] for key in (*plain, "explanation", "assumptions", "warnings")},
+        backend=data.get("backend"),
         gpus=data.get("gpus", 1),
         recomputed_bytes=data.get("recomputed_bytes", 0),
         devices=devices,

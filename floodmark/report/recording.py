@@ -23,6 +23,7 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
         batch=analysis.batch,
         gpus=analysis.gpus,
         dims=dict(step.dims),
+        backend=step.backend,
         runtime=step.runtime,
         runtime_version=step.runtime_version,
         parameters=step.parameters,

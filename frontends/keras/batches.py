@@ -1,5 +1,6 @@
 """The batches that `fit`, `evaluate` or `predict` would draw from their data."""
 
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,17 +10,18 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.units import BITS
 from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.compiling import is_on_tensorflow
+from floodmark.frontends.specs import Spec, dtype_name
 
 DEFAULT_BATCH = 32  # as in fit
 MOST_BATCHES, MOST_SECONDS = 10_000, 10  # of a stream that are looked through
-Specs = tuple[Any, ...]  # (x,), (x, y) or (x, y, weights): nests of tf.TensorSpec
+Specs = tuple[Any, ...]  # (x,), (x, y) or (x, y, weights): nests of Spec
 
 
 @dataclass
@@ -43,7 +45,7 @@ def batches_of(model: Any, data: list[Any], batch: int | None, steps: int | None
 
 
 def with_batch(specs: Any, batch: int) -> Any:
-    return tree.map_structure(lambda x: x and tf.TensorSpec((batch, *x.shape[1:]), x.dtype, x.name), specs)
+    return tree.map_structure(lambda x: x and Spec((batch, *x.shape[1:]), x.dtype, x.name), specs)
 
 
 def batch_of(specs: Any) -> int:
@@ -56,13 +58,16 @@ def elements(batch: Any) -> int:
 
 def shapes_in(batch: Any) -> tuple[tuple[int, ...], ...]:
     """Of the arrays and tensors in a nest. A ragged axis counts as 1."""
-    shapes = (x.shape for x in tree.flatten(batch) if isinstance(getattr(x, "shape", None), tuple | tf.TensorShape))
+    kinds = tuple, getattr(sys.modules.get("tensorflow"), "TensorShape", tuple)
+    shapes = (x.shape for x in tree.flatten(batch) if isinstance(getattr(x, "shape", None), kinds))
     return tuple(tuple(1 if size is None else size for size in shape) for shape in shapes)
 
 
 def is_regular(stream: Any) -> bool:
     """Whether its first batch is known to be its largest."""
-    specs = tree.flatten(stream.element_spec) if isinstance(stream, tf.data.Dataset) else [None]
+    if (tf := sys.modules.get("tensorflow")) is None or not isinstance(stream, tf.data.Dataset):
+        return False
+    specs = tree.flatten(stream.element_spec)
     return all(isinstance(x, tf.TensorSpec) and x.shape.rank is not None and None not in x.shape[1:] for x in specs)
 
 
@@ -98,7 +103,8 @@ def _drawn(stream: Any, length: int | None) -> Iterator[Any]:
     """The last batch early, where that can be had: data is often sorted by length."""
     if length and hasattr(stream, "__getitem__") and hasattr(stream, "on_epoch_end"):
         return (stream[index] for index in (0, *range(length - 1, 0, -1)))
-    return (batch for batch in stream)
+    is_loader = isinstance(stream, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ()))
+    return (tuple(batch) if is_loader and isinstance(batch, list) else batch for batch in stream)
 
 
 def _distinct(best: list[tuple[int, Specs]]) -> list[Specs]:
@@ -118,14 +124,13 @@ def _specs(model: Any, batch: Any) -> Specs:
 def _spec(x: Any, name: str | None = None) -> Any:
     if x is None:
         return None
-    if isinstance(x, tf.RaggedTensor | tf.SparseTensor):
+    if type(x).__name__ in ("RaggedTensor", "SparseTensor"):
         raise FloodmarkError("A ragged or sparse batch has no size that is known ahead. Pad it to a dense tensor.")
-    if tf.is_tensor(x):
-        return tf.TensorSpec(x.shape, x.dtype, name)
-    kind = (x := np.asarray(x)).dtype.kind
-    return tf.TensorSpec(
-        x.shape, keras.config.floatx() if kind == "f" else "string" if kind in "OSU" else x.dtype, name
-    )
+    if is_on_tensorflow() and keras.ops.is_tensor(x):
+        return Spec(tuple(x.shape), x.dtype.name, name)
+    dtype = dtype_name((x := x if hasattr(x, "dtype") else np.asarray(x)).dtype)
+    dtype = keras.config.floatx() if "float" in dtype else dtype if dtype in BITS else "string"
+    return Spec(tuple(x.shape), dtype if is_on_tensorflow() else dtype.replace("int64", "int32"), name)
 
 
 def arrays_in(parts: dict[str, Any]) -> tuple[Tensor, ...]:
@@ -134,6 +139,6 @@ def arrays_in(parts: dict[str, Any]) -> tuple[Tensor, ...]:
     for role, part in parts.items():
         for array in tree.flatten(part):
             if hasattr(array, "__array__") and id(array) not in found:
-                dtype = array.dtype.name if hasattr(array, "dtype") else np.asarray(array[:1]).dtype.name
+                dtype = dtype_name((array if hasattr(array, "dtype") else np.asarray(array[:1])).dtype)
                 found[id(array)] = Tensor(role, tuple(array.shape), dtype if dtype in BITS else "string", "dataset")
     return tuple(found.values())

@@ -1,11 +1,13 @@
 """What each way of giving a Keras model comes down to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
 
 
 @dataclass
@@ -15,13 +17,36 @@ class Built:
     model: Any
     dims: dict[str, int] = field(default_factory=dict)  # the builder's integer arguments, as used
     batch: int | None = None  # from a call of fit
-    data: tuple[Any, ...] | None = None  # (x,), (x, y) or (x, y, weights): nests of tf.TensorSpec, with a batch axis
+    data: tuple[Any, ...] | None = None  # (x,), (x, y) or (x, y, weights): nests of Spec, with a batch axis
     evaluates: bool = False  # its inference is a test step, with labels, loss and metrics
     is_distributed: bool = False  # it was made under a tf.distribute strategy
+    distribution: Any = None  # the keras.distribution that it runs under
     dataset: tuple[Tensor, ...] = ()
     assumptions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-# Called once for each trace, with TensorFlow imported and large variables left unallocated.
+# Called once for each trace, with Keras imported and large variables left unallocated.
 Builder = Callable[[Settings], Built]
+
+
+class Tracer(Protocol):
+    """What differs between Keras's backends. Each has a module with these names."""
+
+    # What reading a weight that has no storage may raise.
+    ABSENT_WEIGHT_ERRORS: tuple[type[BaseException], ...]
+
+    def building(self, allowance: int = 0) -> AbstractContextManager[list[Any]]:
+        """Large variables made inside have no storage, once they have used up the allowance. It yields those."""
+
+    def variables_made(self) -> AbstractContextManager[set[int]]:
+        """Yields the ids of new variables, where a model that has only such may be traced without a copy."""
+
+    def prepare(self, built: Built) -> None:
+        """Changes the layers that could not be traced as they are, or only slowly."""
+
+    def outline(self, model: Any, function: str, data: Any) -> Any:
+        """What the model's method of this name returns for a batch of Specs, as Specs."""
+
+    def trace(self, built: Built, function: str, batches: Iterable[Any], settings: Settings) -> Step:
+        """The graph, runtime and layers of that method, on the first of the batches that it takes."""

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
@@ -13,6 +12,8 @@ from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
 
 PRECISIONS = ("float32", "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+# Keras turns jit_compile="auto" into False on a machine with no GPU. This is as false, but can be told apart.
+AUTO = 0
 _LOSS_FOR_ACTIVATION = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy"}
 
 
@@ -34,6 +35,17 @@ def apply_precision(model: Any, precision: str) -> None:
             continue
         internals.retype_variables(layer, policy.variable_dtype)
         layer.dtype_policy = policy
+
+
+def reopen_jit(model: Any) -> None:
+    """For a model that was compiled elsewhere, where TensorFlow's False may have stood for "auto"."""
+    if internals.jit_setting(model) is False and is_on_tensorflow() and not internals.is_keras_2(model):
+        internals.set_jit(model, AUTO)
+        internals.compile_options(model)["jit_compile"] = AUTO
+
+
+def is_on_tensorflow() -> bool:
+    return bool(keras.backend.backend() == "tensorflow")
 
 
 def ensure_compiled(built: Built, settings: Settings) -> None:
@@ -83,6 +95,17 @@ def optimizers_of(model: Any) -> list[Any]:
     return [*found.values(), *inner]
 
 
+def optimizer_classes(module: Any) -> list[Any]:
+    """`module` is keras or tf_keras."""
+    return [module.optimizers.Optimizer, *([] if module is keras else [module.optimizers.legacy.Optimizer])]
+
+
+def only_prepares_data(layer: Any) -> bool:
+    parts = (type(part) for part in internals.all_layers(layer) if not hasattr(part, "fit"))
+    kinds = [kind for kind in parts if kind.__name__ != "InputLayer"]
+    return bool(kinds) and all(".preprocessing." in kind.__module__ for kind in kinds)
+
+
 def is_optimizer(item: object) -> bool:
     return not isinstance(item, type) and hasattr(type(item), "apply_gradients")
 
@@ -93,8 +116,8 @@ def slots_of(optimizer: Any) -> list[Any]:
 
 
 def stored(variable: Any) -> Any:
-    """The TensorFlow variable that holds it."""
-    return variable.value if isinstance(variable, keras.Variable) else variable
+    """The TensorFlow variable that holds it. On another backend, itself."""
+    return variable.value if isinstance(variable, keras.Variable) and is_on_tensorflow() else variable
 
 
 def loss_name(loss: Any) -> str:
@@ -106,7 +129,7 @@ def loss_name(loss: Any) -> str:
 def _named(lookup: Any, name: str, kind: str, examples: str) -> Any:
     try:
         return lookup(name)
-    except (ValueError, TypeError, tf.errors.OpError):
+    except (ValueError, TypeError):
         raise FloodmarkError(f"Keras has no {kind} named {name!r}. Use a name such as {examples}.") from None
 
 

@@ -16,6 +16,8 @@ from floodmark.frontends.keras.recipes.unwrap import unwrap
 def edited(model: Any, edit: Edit) -> Any:
     """The changed model, which may be `model` itself."""
     match edit:
+        case edits.ForTheBuilder():
+            return model
         case edits.UseOptimizer(name, arguments):
             return _compiled(model, model, arguments, optimizer=getattr(keras.optimizers, name)())
         case edits.AccumulateGradients(steps, arguments):

@@ -10,6 +10,10 @@ from floodmark.analyzer.settings import Edit
 CompileArguments = Mapping[str, object] | None
 
 
+class ForTheBuilder(Edit):
+    """A choice that the model's builder reads itself."""
+
+
 @dataclass(frozen=True)
 class UseOptimizer(Edit):
     name: Literal["RMSprop", "SGD"]

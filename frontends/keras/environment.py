@@ -1,64 +1,73 @@
-"""Loads TensorFlow quietly, and keeps a trace in the caller's process from touching the caller's threads."""
+"""Loads Keras quietly, and keeps a trace in the caller's process from touching the caller's threads."""
 
 import contextlib
 import importlib
-import importlib.util
 import logging
 import os
 import random
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
+from typing import cast
 
 import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
-from floodmark.frontends.keras.versions import newer_versions, refuse_old_versions
+from floodmark.analyzer.settings import Backend
+from floodmark.frontends.backends import TITLES, choose_backend, how_to_install, loaded_backend
+from floodmark.frontends.keras.built import Tracer
 from floodmark.frontends.muting import STDERR, muted, thread_muted
 from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.versions import newer_versions, refuse_old_versions
 
-NEEDS_EXTRA = 'Keras models need TensorFlow. In floodmark\'s folder, run: pip install ".[keras]"'
-# For a process that exists only to analyse: it needs no GPU, and models TensorFlow whatever Keras is set to.
-ONLY_TO_ANALYSE = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": "0"}
+# For a process that exists only to analyse: it needs no GPU.
+ONLY_TO_ANALYSE = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
+_TRACERS = {"tensorflow": "on_tensorflow.tracer", "jax": "on_jax", "torch": "on_torch"}
 _RANGE_OF_SEEDS = 1, 10**9  # as Keras asks for one
 # Replacements must be undone in the reverse of the order in which they were made.
 _LOCK = threading.RLock()
 
 
-def load_tensorflow() -> None:
+def load_keras(asked: Backend | None = None) -> None:
     with _LOCK:
-        if not (sys.modules.get("keras") and sys.modules.get("tensorflow")):
-            _import_quietly()
-        if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
-            raise _wrong_backend(backend)
+        backend = choose_backend(asked)
+        if not loaded_backend():
+            _import_quietly(backend)
+        if loaded_backend() != backend:
+            raise FloodmarkError(
+                f"Keras has its {loaded_backend()} backend in this process, and so has a live model or builder. "
+                f"For {backend}, give a file, such as model.keras or FILE.py:FUNCTION."
+            )
         refuse_old_versions()
         try:
-            importlib.import_module("floodmark.frontends.keras.internals")
+            tracer()
         except (ImportError, AttributeError) as error:
             causes = " ".join(newer_versions())
             raise FloodmarkError(
-                f"floodmark cannot work with this TensorFlow and Keras: {error}. {causes} "
-                'Upgrade floodmark, or run: pip install -c constraints.txt ".[keras]"'
+                f"floodmark cannot work with this {TITLES[backend]} and Keras: {error}. {causes} "
+                "Upgrade floodmark, or install the versions in its constraints.txt."
             ) from error
 
 
-def _import_quietly() -> None:
-    if not (importlib.util.find_spec("tensorflow") and importlib.util.find_spec("keras")):
-        raise FloodmarkError(NEEDS_EXTRA)
-    if (backend := os.environ.get("KERAS_BACKEND") or "tensorflow") != "tensorflow":
-        raise _wrong_backend(backend)
-    announce("Loading TensorFlow")
+def tracer() -> Tracer:
+    """That of the backend which Keras has loaded."""
+    return cast(Tracer, importlib.import_module(f"floodmark.frontends.keras.{_TRACERS[loaded_backend() or '']}"))
+
+
+def _import_quietly(backend: Backend) -> None:
+    announce(f"Loading {TITLES[backend]}")
     try:
-        with _environment_kept(), _native_logs_muted():  # some of its C++ logs precede its log level
+        with _environment_kept(), _native_logs_muted():  # some of TensorFlow's C++ logs precede its log level
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            importlib.import_module("tensorflow").config.list_physical_devices()
+            os.environ["KERAS_BACKEND"] = backend
+            if backend == "tensorflow":
+                importlib.import_module("tensorflow").config.list_physical_devices()
             importlib.import_module("keras")
     except ImportError as error:
-        raise FloodmarkError(f'TensorFlow does not load: {error}. Reinstall it with: pip install ".[keras]"') from error
+        raise FloodmarkError(f"{TITLES[backend]} does not load: {error}. {how_to_install(backend)}") from error
 
 
 @contextlib.contextmanager
@@ -72,17 +81,10 @@ def _environment_kept() -> Iterator[None]:
         os.environ.update(environment)
 
 
-def _wrong_backend(backend: str) -> FloodmarkError:
-    return FloodmarkError(
-        f"Keras is set to its {backend} backend, and floodmark models TensorFlow. "
-        "Set KERAS_BACKEND=tensorflow before Keras is imported, or use the floodmark command, which does."
-    )
-
-
 @contextlib.contextmanager
-def isolated() -> Iterator[None]:
+def isolated(backend: Backend | None = None) -> Iterator[None]:
     """One model at a time, in a fresh Keras session, with this thread's prints and warnings dropped."""
-    load_tensorflow()
+    load_keras(backend)
     with _LOCK, _fresh_keras_state(), _own_random_numbers(), thread_muted(), _logs_dropped(), _native_logs_muted():
         yield
 

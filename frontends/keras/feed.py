@@ -1,10 +1,9 @@
 """Works out the batch that a step is fed: inputs from the model, labels from its loss."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import keras
-import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
@@ -12,11 +11,14 @@ from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.compiling import loss_name
-from floodmark.frontends.keras.trace import trace
+from floodmark.frontends.keras.environment import tracer
+from floodmark.frontends.specs import Spec, dtype_name
+
+_Traced = TypeVar("_Traced")
 
 
 def input_specs(built: Built, settings: Settings, batch: int) -> Any:
-    """A nest of named TensorSpecs, as the model takes them."""
+    """A nest of named Specs, as the model takes them."""
     given = dict(settings.input_shapes)
     declared = built.data[0] if built.data else _declared_inputs(built)
     if declared is None:
@@ -25,7 +27,7 @@ def input_specs(built: Built, settings: Settings, batch: int) -> Any:
                 f"The input shape of {built.model.name} is unknown. "
                 "Pass it without the batch, as in --input-shape 224,224,3, or start the model with keras.Input."
             )
-        specs = {name: tf.TensorSpec((None, *shape), name=name or None) for name, shape in given.items()}
+        specs = {name: Spec((None, *shape), name=name or None) for name, shape in given.items()}
         declared = specs[""] if "" in specs else specs if len(specs) > 1 else next(iter(specs.values()))
     flat = tree.flatten(declared)
     names = [_input_name(x) or (f"input_{index}" if len(flat) > 1 else "input") for index, x in enumerate(flat)]
@@ -38,7 +40,7 @@ def input_specs(built: Built, settings: Settings, batch: int) -> Any:
             for name, shape in open_shapes.items()
         )
         raise FloodmarkError(f"The model leaves an input size open. Pass it, with a number for each N: {words}")
-    sized = [tf.TensorSpec((batch, *shapes[name]), x.dtype, name) for name, x in zip(names, flat, strict=True)]
+    sized = [Spec((batch, *shapes[name]), dtype_name(x.dtype), name) for name, x in zip(names, flat, strict=True)]
     return tree.pack_sequence_as(declared, sized)
 
 
@@ -64,7 +66,7 @@ def _declared_inputs(built: Built) -> Any:
         return inputs
     if shapes := internals.shapes_built_for(model):
         built.assumptions.append("The inputs are taken to be float32: a subclassed model records only their shapes.")
-        return tree.map_shape_structure(tf.TensorSpec, shapes)
+        return tree.map_shape_structure(Spec, shapes)
     for part in model.layers:
         if (inputs := _symbolic_inputs(part)) is not None:
             built.assumptions.append(f"The model's input is taken to be that of its part {part.name}.")
@@ -77,8 +79,8 @@ def output_specs(model: Any, inputs: Any) -> Any:
     if type(model).call is internals.keras_of(model).Model.call:
         return None
     if internals.is_keras_2(model):
-        return trace(model.predict_step, (inputs,))[1]
-    symbolic = tree.map_structure(lambda x: keras.KerasTensor(tuple(x.shape), x.dtype.name), inputs)
+        return tracer().outline(model, "predict_step", (inputs,))
+    symbolic = tree.map_structure(lambda x: keras.KerasTensor(tuple(x.shape), x.dtype), inputs)
     outputs = model(symbolic)
     if any(y is not None and None in y.shape for y in tree.flatten(outputs)):
         return internals.output_spec(model, symbolic)  # slower, but it sees inside the layers
@@ -89,16 +91,28 @@ def batches(built: Built, inputs: Any, outputs: Any, batch: int) -> Iterator[Any
     """What `train_step` may expect, likeliest first."""
     model = built.model
     if built.data and len(built.data) > 1:
-        yield inputs, *tree.map_structure(lambda y: y and tf.TensorSpec((batch, *y.shape[1:]), y.dtype), built.data[1:])
+        yield inputs, *tree.map_structure(lambda y: y and Spec((batch, *y.shape[1:]), y.dtype), built.data[1:])
     if getattr(model, "loss", None) is None or outputs is None:
         yield (inputs,) if isinstance(inputs, list | tuple) else inputs
     if outputs is None:
-        yield inputs, tf.TensorSpec((batch,), "int32")
+        yield inputs, Spec((batch,), "int32")
         return
     flat = tree.flatten(outputs)
     losses = _loss_of_each_output(model, outputs)
     yield inputs, tree.pack_sequence_as(outputs, [_labels(y, _is_sparse(f)) for y, f in zip(flat, losses, strict=True)])
     yield inputs, tree.map_structure(lambda y: _labels(y, sparse=True), outputs)
+
+
+def first_that_traces(
+    trace: Callable[[Any], _Traced], candidates: Iterable[Any], *refusals: type[Exception]
+) -> _Traced:
+    errors = []
+    for data in candidates:
+        try:
+            return trace(data)
+        except (ValueError, TypeError, IndexError, KeyError, *refusals) as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _loss_of_each_output(model: Any, outputs: Any) -> list[Any]:
@@ -124,4 +138,4 @@ def _labels(output: Any, sparse: bool) -> Any:
             f"The model's output has the open shape {output.shape}, so its labels cannot be sized. "
             "Give it a fixed shape, or use --mode inference."
         )
-    return tf.TensorSpec(output.shape[:-1], "int32") if sparse else tf.TensorSpec(output.shape, "float32")
+    return Spec(tuple(output.shape[:-1]), "int32") if sparse else Spec(tuple(output.shape), "float32")

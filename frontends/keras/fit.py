@@ -9,15 +9,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.batches import arrays_in, batch_of, batches_of, elements
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.weightless import before_pretending
 from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.pretending import before_pretending
+from floodmark.frontends.specs import dtype_name
 
 _MOST_ZEROS = 2**26
 
@@ -60,25 +60,30 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
 
 
 def _call_on_shapes(original: Any, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    def is_real(x: object) -> bool:
-        return isinstance(x, np.ndarray | internals.EagerTensor)
-
     def symbolic(x: Any) -> Any:
-        return keras.KerasTensor(tuple(x.shape), x.dtype.name) if is_real(x) else x
+        return keras.KerasTensor(tuple(x.shape), dtype_name(x.dtype)) if _is_real(x) else x
 
-    if not (tf.executing_eagerly() and any(map(is_real, tree.flatten((arguments, keywords))))):
+    if internals.is_tracing() or not any(map(_is_real, tree.flatten((arguments, keywords)))):
         return original(model, *arguments, **keywords)
     before_pretending.get()()
     arguments, keywords = tree.map_structure(symbolic, (arguments, keywords))
     outputs = original(model, *arguments, **keywords)
     if elements(outputs) > _MOST_ZEROS:
         raise FloodmarkError("The builder runs its model on much data. Only return the model, or analyse the script.")
-    return tree.map_structure(lambda y: y if y is None else tf.zeros([n or 1 for n in y.shape], y.dtype), outputs)
+    return tree.map_structure(lambda y: y if y is None else _zeros(y), outputs)
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, np.ndarray) or bool(keras.ops.is_tensor(x))
+
+
+def _zeros(like: Any) -> Any:
+    return keras.ops.zeros([size or 1 for size in like.shape], dtype_name(like.dtype))
 
 
 def _predict_on_shapes(original: Any, model: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
     inputs = x if internals.are_arrays(x) else keras.utils.unpack_x_y_sample_weight(next(iter(x)))[0]
-    return tree.map_structure(np.asarray, model(inputs))
+    return tree.map_structure(keras.ops.convert_to_numpy, model(inputs))
 
 
 def read_fit(call: FitCall) -> Built:

@@ -6,37 +6,29 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.settings import Settings
-from floodmark.frontends.formats import PYTORCH_EXPORT
+from floodmark.analyzer.settings import Backend, Settings
+from floodmark.frontends.backends import loaded_backend
 from floodmark.frontends.keras.built import Builder, Built
+from floodmark.frontends.keras.environment import tracer
 from floodmark.frontends.keras.twin import twin_builder
-from floodmark.frontends.keras.user_code import blamed_on
+from floodmark.frontends.user_code import blamed_on
 
 
 def function_builder(function: Callable[..., Any]) -> Builder:
     label = f"{getattr(function, '__name__', 'The builder')}()"
 
     def build(settings: Settings) -> Built:
-        import tensorflow as tf
-
         from floodmark.frontends.keras.compiling import stored
         from floodmark.frontends.keras.fit import read_fit, stopped_at_fit
 
         result = None
-        made: set[int] = set()
-
-        def note(create: Callable[..., Any], **options: Any) -> Any:
-            variable = create(**options)
-            made.add(id(variable))
-            return variable
-
         arguments = _bind(function, label, settings.dims)
         with blamed_on(label):
-            with tf.variable_creator_scope(note), stopped_at_fit() as calls:
+            with tracer().variables_made() as made, stopped_at_fit() as calls:
                 result = function(*arguments.args, **arguments.kwargs)
             built = read_fit(calls[0]) if calls else Built(require_model(result, f"{label} returned"))
         # It may hand out a model, or a part of one, that was there before and that tracing must not change.
-        if not built.model.weights or any(id(stored(weight)) not in made for weight in built.model.weights):
+        if is_model(built.model) and not {id(stored(weight)) for weight in built.model.weights or [None]} <= made:
             built.model = twin_builder(built.model)(settings).model
         arguments.apply_defaults()
         integers = {name: value for name, value in arguments.arguments.items() if type(value) is int}
@@ -57,6 +49,15 @@ def is_model(value: object) -> bool:
     return any(isinstance(value, getattr(sys.modules.get(name), "Model", ())) for name in ("keras", "tf_keras"))
 
 
+def plain_framework(value: object) -> Backend | None:
+    """For a torch.nn.Module that is no part of Keras, and for a jitted JAX function."""
+    if isinstance(value, getattr(sys.modules.get("keras"), "Layer", ())):
+        return None
+    if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        return "torch"
+    return "jax" if "jax" in sys.modules and isinstance(value, sys.modules["jax"].stages.Wrapped) else None
+
+
 def require_model(value: object, subject: str) -> Any:
     """`value` if it is a Keras model, or the only model in a tuple such as (model, history)."""
     models = [item for item in (value if isinstance(value, tuple) else [value]) if is_model(item)]
@@ -65,8 +66,10 @@ def require_model(value: object, subject: str) -> Any:
     if models:
         raise FloodmarkError(f"{subject} {len(models)} models. Write a function that returns the one to analyse.")
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
-    if "torch" in packages:
-        raise FloodmarkError(f"{subject} a PyTorch model. {PYTORCH_EXPORT}")
+    if plain := plain_framework(value):
+        if plain != loaded_backend():
+            raise FloodmarkError(f"{subject} a model of {plain}. Give it as a file, with --backend {plain}.")
+        return value
     if "onnx" in packages:
         raise FloodmarkError(f"{subject} an ONNX model. Save it with onnx.save, and give that file.")
     found = "None" if value is None else f"a {type(value).__name__}"

@@ -1,13 +1,14 @@
 """Copies a live model, because tracing one in place breaks its later `fit`.
 
 The copy is of the objects themselves, not of a config, so subclasses without `get_config`, closures and custom
-`compile` methods all survive. Tracing only names the TensorFlow variables, so those are shared.
+`compile` methods all survive. Tracing only names the backend's tensors, so those are shared.
 """
 
 import functools
 import sys
 import types
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from floodmark.analyzer.settings import Settings
@@ -16,7 +17,7 @@ from floodmark.frontends.keras.built import Builder, Built
 
 def twin_builder(model: Any) -> Builder:
     def build(settings: Settings) -> Built:
-        from floodmark.frontends.keras.gpu import reopen_jit  # needs Keras, which this module loads without
+        from floodmark.frontends.keras.compiling import reopen_jit  # needs Keras, which this module loads without
 
         twin = twin_of(model)
         reopen_jit(twin)
@@ -25,10 +26,21 @@ def twin_builder(model: Any) -> Builder:
     return build
 
 
-def twin_of(model: Any) -> Any:
-    from floodmark.frontends.keras.internals import CACHES_OF_A_MODEL
+def twin_of(model: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
+    """`replacements` are pairs of an object in the model and what takes its place in the copy."""
+    import keras
 
-    return _Copier(dropped=CACHES_OF_A_MODEL).copy(model)
+    from floodmark.frontends.keras import internals
+
+    copier = _Copier(dropped=internals.CACHES_OF_A_MODEL)
+    copier.copies.update((id(old), (old, new)) for old, new in replacements)
+    twin = copier.copy(model)
+    if keras.backend.backend() != "tensorflow":
+        ids = {key: id(new) for key, (_, new) in copier.copies.items()}
+        for _, new in copier.copies.values():
+            if isinstance(new, keras.Optimizer):
+                internals.follow_copies(new, ids)
+    return twin
 
 
 class _Copier:
@@ -102,8 +114,10 @@ class _Copier:
 
 @functools.lru_cache(maxsize=256)
 def _belongs_to_keras(kind: type) -> bool:
-    if issubclass(kind, sys.modules["tensorflow"].Variable):  # as Keras 2's variables of mixed precision are
+    if issubclass(kind, getattr(sys.modules.get("tensorflow"), "Variable", ())):  # as some of Keras 2's are
         return False
+    if issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        return True
     if any(base.__name__ == "KerasTensor" and base.__module__.startswith("tf_keras.") for base in kind.__mro__):
         return False  # Keras 2 wires a model by the ids of these
     return kind.__dictoffset__ != 0 and any(

@@ -5,7 +5,8 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
+import keras
+import numpy as np
 from keras import tree
 
 from floodmark.analyzer.graph import Tensor
@@ -15,18 +16,18 @@ from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.batches import Batches, Specs, arrays_in, batch_of, batches_of, elements, shapes_in
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.compiling import optimizers_of, slots_of
+from floodmark.frontends.keras.environment import tracer
 from floodmark.frontends.keras.function import refuse_dims
 from floodmark.frontends.keras.steps import make_step
 from floodmark.frontends.keras.twin import twin_of
-from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.patching import wrap
 from floodmark.frontends.programs import stand_ins
-from floodmark.frontends.programs.eager import Eager
+from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.messages import Stage, StageKind
 from floodmark.frontends.programs.seal import Ended
 from floodmark.frontends.programs.stages import Recorded, current_place
 from floodmark.frontends.programs.storage import Storage
-from floodmark.frontends.programs.strategies import Strategies
+from floodmark.frontends.user_code import describe
 
 METHODS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")
 _WORK_OF_A_CALL = 500
@@ -34,26 +35,26 @@ _MOST_EPOCHS_LISTED = 100_000
 
 
 class Calls:
-    def __init__(self, eager: Eager, storage: Storage, strategies: Strategies) -> None:
-        self._strategies = strategies
-        self._eager, self._stages, self._holdings, self._storage = eager, eager.stages, eager.holdings, storage
+    def __init__(self, follower: Follower, storage: Storage) -> None:
+        self._follower, self._storage = follower, storage
+        self._stages, self._holdings = follower.stages, follower.holdings
         self._streams: dict[int, tuple[weakref.ref[Any], Batches]] = {}
         self._results: dict[object, tuple[weakref.ref[Any], Any]] = {}
 
-    def watch(self, keras: Any) -> None:
+    def watch(self, module: Any) -> None:
         for method in METHODS:
-            wrap((keras.Model, method), self._call)
+            wrap((module.Model, method), self._call)
 
     def _call(self, original: Any, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
         method = original.__name__
         bound = inspect.signature(original).bind(model, *arguments, **keywords).arguments
-        self._eager.pretend()
-        self._eager.finish_step()
+        self._follower.pretend()
+        self._follower.finish_step()
         self._stages.begin(_WORK_OF_A_CALL)
         try:
             if "predict" not in method and not internals.is_compiled(model):
                 raise ValueError(f"You must call `compile()` before using {method}")
-            with self._eager.unrecorded():
+            with self._follower.unrecorded():
                 return (self._fit if method == "fit" else self._other)(model, method, bound)
         except Exception as error:  # were the program to catch it, the stage would be lost in silence
             raise Ended(describe(error)) from error
@@ -113,12 +114,12 @@ class Calls:
         def whole(y: Any) -> Tensor:
             shape = [size or 1 for size in y.shape]
             rows = [shape[0] * (found.samples or batch) // batch] if shape else []
-            return Tensor(f"the results of {method} at {place}", (*rows, *shape[1:]), y.dtype.name, "dataset")
+            return Tensor(f"the results of {method} at {place}", (*rows, *shape[1:]), y.dtype, "dataset")
 
         specs = self._result(model, "predict_step", found.largest[0])
         results = [whole(y) for y in tree.flatten(specs) if y is not None]
         self._record(model, "prediction", method, found, arrays, results)
-        zeros = [stand_ins.array(y.shape, tf.as_dtype(y.dtype).as_numpy_dtype) for y in results]
+        zeros = [stand_ins.array(y.shape, np.dtype(object if y.dtype == "string" else y.dtype)) for y in results]
         for array, tensor in zip(zeros, results, strict=True):
             self._holdings.add_result(array, tensor)
         filled = iter(zeros)
@@ -160,11 +161,12 @@ class Calls:
             def record(specs: Specs = specs) -> Recorded:
                 own = [*weights, *(x for o in optimizers_of(model) if kind == "training" for x in slots_of(o))]
                 built = Built(twin_of(model), batch=batch_of(specs), data=specs, evaluates=results is None)
-                gpus = self._strategies.gpus_of(model)
+                gpus = self._follower.gpus_of(model)
                 built.dataset, built.is_distributed = arrays, gpus is not None
+                built.distribution = keras.distribution.distribution()
                 stage = Stage(kind, place, batch_of(specs), method, gpus)
                 recorded = Recorded(stage, _Tracer(built, kind, results), id(model))
-                recorded.held = [*self._holdings.beside(own), *self._eager.leftovers()]
+                recorded.held = [*self._holdings.beside(own), *self._follower.leftovers()]
                 recorded.arrays = self._holdings.results()
                 return recorded
 
@@ -190,19 +192,12 @@ class _Tracer:
 
 
 def _outline(model: Any, function: str, specs: Specs) -> Any:
-    keras, data = internals.keras_of(model), specs if len(specs) > 1 else specs[0]
-    is_stock = getattr(type(model), function) is getattr(keras.Model, function)
+    data = specs if len(specs) > 1 else specs[0]
+    is_stock = getattr(type(model), function) is getattr(internals.keras_of(model).Model, function)
     if is_stock and function != "predict_step" and not internals.is_keras_2(model):
         internals.build_for(model, data, with_slots=function == "train_step")
         return model.get_metrics_result()
-    unnamed = tree.map_structure(lambda x: x and tf.TensorSpec(x.shape, x.dtype), data)
-    step = tf.function(getattr(model, function), autograph=internals.is_keras_2(model))
-    outputs = step.get_concrete_function(unnamed).structured_outputs
-    return (
-        {}
-        if outputs is None
-        else tree.map_structure(lambda y: tf.TensorSpec(y.shape, y.dtype) if tf.is_tensor(y) else None, outputs)
-    )
+    return tracer().outline(model, function, data)
 
 
 def _rows(data: list[Any], rows: slice) -> list[Any]:

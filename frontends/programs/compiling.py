@@ -3,17 +3,15 @@
 import ast
 import importlib.machinery
 import linecache
-import sys
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
-from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.user_code import is_users
 from floodmark.frontends.patching import wrap
 from floodmark.frontends.programs.calls import METHODS
 from floodmark.frontends.programs.loops import Loops
 from floodmark.frontends.programs.messages import Place
+from floodmark.frontends.user_code import is_users
 
 HELPER = "__floodmark__"  # the Compiler, among the builtins
 
@@ -23,7 +21,6 @@ class Compiler:
         self.loops = loops
         self.unreached: dict[Place, str] = {}
         wrap((importlib.machinery.SourceFileLoader, "get_code"), self._import)
-        wrap(internals.LOAD_CONVERTED_CODE, _load_from_memory)
 
     def compile(
         self, source: str | bytes, filename: str, *, is_main: bool = False, line: int | None = None
@@ -33,7 +30,7 @@ class Compiler:
         if line:
             ast.increment_lineno(tree, line - 1)
         elif isinstance(source, str):  # AutoGraph reads functions from here
-            _remember(filename, source)
+            remember(filename, source)
         rewriter = _Rewriter(Path(filename).name)
         tree = ast.fix_missing_locations(rewriter.visit(tree))
         self.unreached |= rewriter.calls if is_main else {}
@@ -96,15 +93,5 @@ def _may_be_number(node: ast.AST) -> bool:
     return isinstance(owner, ast.Name) or (isinstance(node, ast.Constant) and type(node.value) is int)
 
 
-def _remember(filename: str, source: str) -> None:
+def remember(filename: str, source: str) -> None:
     linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
-
-
-def _load_from_memory(original: Any, source: str, delete_on_exit: bool) -> tuple[ModuleType, str]:
-    """AutoGraph's own way needs a temporary file, which a sealed process cannot write."""
-    name = f"__autograph_generated_file{len(sys.modules)}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = filename = f"/{name}.py"
-    _remember(filename, source)
-    exec(compile(source, filename, "exec"), vars(module))
-    return module, filename

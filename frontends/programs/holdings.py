@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from floodmark.analyzer.graph import Tensor
-from floodmark.frontends.keras.compiling import stored
-from floodmark.frontends.keras.tags import Tags
-from floodmark.frontends.keras.trace import Residents, variables_of
-from floodmark.frontends.patching import Hook, wrap
+from floodmark.frontends.keras.compiling import optimizer_classes, stored
+from floodmark.frontends.keras.layers import Layers
+from floodmark.frontends.keras.residents import Residents, variables_of
+from floodmark.frontends.patching import wrap
 
 
 class Holdings:
@@ -19,8 +19,9 @@ class Holdings:
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._results: list[tuple[weakref.ref[Any], Tensor]] = []
 
-    def watch(self, add_weight: Hook, build_optimizer: list[Hook]) -> None:
-        for hook, found in ((add_weight, self._layers), *((hook, self._optimizers) for hook in build_optimizer)):
+    def watch(self, keras: Any) -> None:
+        optimizers = (((cls, "__init__"), self._optimizers) for cls in optimizer_classes(keras))
+        for hook, found in (((keras.layers.Layer, "add_weight"), self._layers), *optimizers):
 
             def note(original: Any, owner: Any, *arguments: Any, found: Any = found, **options: Any) -> Any:
                 found[id(owner)] = owner
@@ -41,7 +42,7 @@ class Holdings:
         """A cheap sign that more is held than before."""
         return len(self._layers) + len(self._optimizers)
 
-    def variables(self, tags: Tags) -> Residents:
+    def variables(self, tags: Layers) -> Residents:
         """A model that was dropped is taken to be collected by now."""
         gc.collect()
         tags.find_owners()
@@ -51,5 +52,5 @@ class Holdings:
     def beside(self, own: Collection[Any]) -> list[Tensor]:
         """The variables that are not among a step's own."""
         taken = {id(stored(variable)) for variable in own}
-        others = (tensor for key, (_, tensor) in self.variables(Tags()).items() if key not in taken)
+        others = (tensor for key, (_, tensor) in self.variables(Layers()).items() if key not in taken)
         return [replace(tensor, role="earlier") for tensor in others]

@@ -8,7 +8,7 @@ from typing import Any
 
 from floodmark.analyzer.graph import Tensor
 from floodmark.frontends.keras.batches import MOST_BATCHES, MOST_SECONDS, elements, is_regular, length_of
-from floodmark.frontends.programs.eager import Eager
+from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.messages import Place
 
 # In ops followed. A loop that costs less runs to its end, so that the lines after it find all that it collected.
@@ -20,13 +20,13 @@ _SHORT_LIST = 32  # its items may be settings, each of which deserves a round
 class Loops:
     """The compiled program calls `rounds` for each `for`, and `goes_on` for each test of a `while`."""
 
-    def __init__(self, eager: Eager) -> None:
-        self._eager, self._stages = eager, eager.stages
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._stages = follower, follower.stages
         self._work: Counter[Place] = Counter()  # a nested loop has one budget for all its runs
         self._skimmed: set[Place] = set()
 
     def start(self, place: tuple[str, int]) -> "_Run":
-        return _Run(self._eager, Place(*place), self._work)
+        return _Run(self._follower, Place(*place), self._work)
 
     def rounds(self, iterable: Iterable[Any], place: tuple[str, int], tested: Callable[[], Any]) -> Iterator[Any]:
         """`tested` gives the numbers in the loop's conditions."""
@@ -76,8 +76,8 @@ class Loops:
 class _Run:
     """One run of one loop."""
 
-    def __init__(self, eager: Eager, place: Place, work: Counter[Place]) -> None:
-        self.place, self._eager, self._stages, self._work = place, eager, eager.stages, work
+    def __init__(self, follower: Follower, place: Place, work: Counter[Place]) -> None:
+        self.place, self._follower, self._stages, self._work = place, follower, follower.stages, work
         self._before = self._stages.steps, self._stages.work, self._stages.distinct
         self._like_rounds = 0
         self._held: list[int] = []
@@ -85,13 +85,13 @@ class _Run:
     def goes_on(self, wanted: object) -> bool:
         """Called between rounds."""
         stages, (steps, work, distinct) = self._stages, self._before
-        if not wanted or stages.steps == steps or not self._eager.is_between_steps:
+        if not wanted or stages.steps == steps or not self._follower.is_between_steps:
             return bool(wanted)
-        self._eager.finish_step()
+        self._follower.finish_step()
         self._before = stages.steps, stages.work, stages.distinct
         self._work[self.place] += stages.work - work
         self._like_rounds = self._like_rounds + 1 if stages.distinct == distinct else 0
-        self._held = [*self._held[-2:], sum(tensor.nbytes for tensor in self._eager.leftovers())]
+        self._held = [*self._held[-2:], sum(tensor.nbytes for tensor in self._follower.leftovers())]
         is_alike = self._like_rounds >= _LIKE_ROUNDS
         return self._work[self.place] < (_WORK_FOR_LIKE_ROUNDS if is_alike else _MOST_WORK) or len(self._held) < 3
 
@@ -108,10 +108,10 @@ class _Run:
 
     def cut(self, skipped: int | None, pile: int) -> None:
         stages = self._stages
-        self._eager.finish_step()
+        self._follower.finish_step()
         if skipped == 0:
             return
-        self._eager.pretend()
+        self._follower.pretend()
         if self._like_rounds < _LIKE_ROUNDS:
             stages.warn(
                 f"The loop at {self.place} was cut short while its steps still differed. Later ones may be larger."

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from floodmark.analyzer.settings import Mode, Settings
+from floodmark.analyzer.settings import Backend, Mode, Settings
+from floodmark.frontends.keras.built import Builder
 from floodmark.frontends.saved.config import Saved
 
 StageKind = Literal["training", "validation", "evaluation", "prediction"]
@@ -30,7 +31,9 @@ class Job:
     name: str | None = None  # of a function or variable
     arguments: tuple[str, ...] = ()
     saved: Saved | None = None  # a model whose own layers the program defines
+    builder: Builder | None = None  # of a model that needs no program, only a process with its backend
     trust: bool = False
+    backend: Backend | None = None  # that its code names
     warnings: tuple[str, ...] = ()
 
 
@@ -49,8 +52,12 @@ class Stage:
     kind: StageKind
     place: Place
     batch: int
-    call: str  # a method of the model, such as "fit"; or "eager" or "tf.function"
+    call: str  # a method of the model, such as "fit"; or "eager", "tf.function" or "jax.jit"
     gpus: int | None = None  # of the strategy that it runs under
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.call in ("eager", "tf.function", "jax.jit")
 
     @property
     def mode(self) -> Mode:

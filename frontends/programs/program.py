@@ -2,6 +2,7 @@
 
 import builtins
 import ctypes
+import importlib
 import os
 import sys
 import threading
@@ -11,27 +12,23 @@ from types import ModuleType
 from typing import Any
 
 import keras
-import tensorflow as tf
 import wrapt
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.keras import compiling, gpu
-from floodmark.frontends.keras.user_code import describe, is_users, where
-from floodmark.frontends.patching import Hook, skip, wrap
+from floodmark.frontends.keras import compiling
 from floodmark.frontends.programs.calls import Calls
 from floodmark.frontends.programs.compiling import HELPER, Compiler
-from floodmark.frontends.programs.eager import Eager
-from floodmark.frontends.programs.functions import Functions
-from floodmark.frontends.programs.holdings import Holdings
+from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.loops import Loops
 from floodmark.frontends.programs.messages import Job
 from floodmark.frontends.programs.reading import MAGICS_THAT_RUN_THEIR_CODE, RUNS_A_PROGRAM
 from floodmark.frontends.programs.seal import Ended, Seal
 from floodmark.frontends.programs.stages import Stages, current_place, users_frame
 from floodmark.frontends.programs.storage import Storage
-from floodmark.frontends.programs.strategies import Strategies
+from floodmark.frontends.user_code import describe, where
 
 PATIENCE = 120  # the seconds that a program may go on after a step without another
+_FOLLOWERS = {"tensorflow": "on_tensorflow.follower", "jax": "on_jax", "torch": "on_torch"}
 _USAGE_ERROR = 2  # the exit status of argparse and click
 
 
@@ -40,27 +37,17 @@ class Program:
         self.job, self.seal, self.stages = job, seal, Stages()
         self.namespace: dict[str, Any] = {}
         self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
-        self.eager, storage = Eager(seal, self.stages, Holdings()), Storage(seal)
-        strategies = Strategies(self.stages, job.settings.gpus)
-        calls, self.compiler = Calls(self.eager, storage, strategies), Compiler(Loops(self.eager))
-        Functions(self.eager)
+        module = importlib.import_module(f"floodmark.frontends.programs.{_FOLLOWERS[keras.backend.backend()]}")
+        self.follower: Follower = module.Steps(seal, self.stages, job.settings)
+        storage = Storage(seal)
+        calls, self.compiler = Calls(self.follower, storage), Compiler(Loops(self.follower))
 
         def watch(module: Any) -> None:
-            optimizers = [
-                module.optimizers.Optimizer,
-                *([] if module is keras else [module.optimizers.legacy.Optimizer]),
-            ]
-            updates: list[Hook] = [(cls, "apply" if module is keras else "apply_gradients") for cls in optimizers]
-            self.eager.holdings.watch((module.layers.Layer, "add_weight"), [(cls, "__init__") for cls in optimizers])
-            self.eager.watch(module, updates)
-            calls.watch(module)
-            storage.watch(module)
-            strategies.watch(module)
+            for watcher in (self.follower.holdings, self.follower, calls, storage):
+                watcher.watch(module)
 
         watch(keras)
         wrapt.register_post_import_hook(watch, "tf_keras")
-        if job.settings.card:
-            _show_gpus(job.settings.gpus or 1)
         if job.settings.precision:
             keras.config.set_dtype_policy(compiling.policy_named(job.settings.precision))
         vars(builtins).update({HELPER: self.compiler, "get_ipython": lambda: _Shell(self), "display": print})
@@ -76,9 +63,8 @@ class Program:
             self.seal.set()  # their effects have happened once already
         is_over = threading.Event()
         threading.Thread(target=self._end_if_idle, args=(is_over,), daemon=True).start()
-        self.eager.dry.is_on = True
         try:
-            with gpu.jit_left_open(), gpu.as_on(self.job.settings.card, cudnn=self.job.settings.card is not None):
+            with self.follower.running():
                 for cell, code in zip(self.job.cells, codes, strict=True):
                     self._run_cell(code, cell.is_history)
                 for thread in threading.enumerate():
@@ -96,12 +82,9 @@ class Program:
             self.failure = f"{where(error)}: {describe(error)}"
         finally:
             is_over.set()
-            self.eager.inside.depth = 0
-            self.eager.finish_step()
-            self.eager.dry.is_on = False
 
     def _run_cell(self, code: Any, is_history: bool) -> None:
-        self.eager.finish_step()
+        self.follower.finish_step()
         self.stages.is_history = is_history
         try:
             exec(code, self.namespace)
@@ -130,8 +113,8 @@ class Program:
             yield f"Never reached, and so not analysed: {', '.join(unreached[:5])}{more}."
         if self.seal.started_python:
             yield f"{name} starts another Python program, which is not analysed."
-        if (backend := os.environ.get("KERAS_BACKEND")) != "tensorflow":
-            yield f"{name} asks for Keras's {backend} backend. These figures are TensorFlow's."
+        if (backend := os.environ.get("KERAS_BACKEND")) != self.job.settings.backend:
+            yield f"{name} asks for Keras's {backend} backend. These figures are for {self.job.settings.backend}."
 
 
 class _Shell:
@@ -155,20 +138,3 @@ class _Shell:
         return []
 
     getoutput = magic = system
-
-
-def _show_gpus(count: int) -> None:
-    """Programs check for their card before they start. The libraries still see none."""
-    cards = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
-
-    def listed(original: Any, device_type: str | None = None) -> Any:
-        asks = is_users(sys._getframe(2).f_code.co_filename) and device_type in (None, "GPU")
-        return [*original(device_type), *cards * asks]
-
-    for owner in (tf.config, tf.config.experimental):
-        wrap((owner, "list_physical_devices"), listed)
-        skip((owner, "set_visible_devices"))
-    skip((tf.config, "set_logical_device_configuration"))
-    for name in ("set_memory_growth", "set_virtual_device_configuration"):
-        skip((tf.config.experimental, name))
-    skip((tf.test, "gpu_device_name"), "/device:GPU:0")

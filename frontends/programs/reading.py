@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-from collections.abc import Iterable
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB
 from floodmark.frontends import text
-from floodmark.frontends.formats import PYTORCH_EXPORT
+from floodmark.frontends.backends import backend_named_in
 from floodmark.frontends.programs.messages import Cell, Job
 
 MAGICS_THAT_RUN_THEIR_CODE = ("time", "timeit", "capture", "prun")
@@ -31,7 +30,7 @@ def program_at(path: Path, settings: Settings) -> Job:
     return program_of(path, [Cell(str(path.resolve()), source)], settings)
 
 
-def program_of(path: Path, written: Iterable[Cell], settings: Settings) -> Job:
+def program_of(path: Path, written: list[Cell], settings: Settings) -> Job:
     cells, warnings = [], []
     for cell in written:
         try:
@@ -44,10 +43,8 @@ def program_of(path: Path, written: Iterable[Cell], settings: Settings) -> Job:
         for line, magic in skipped.items():
             if RUNS_A_PROGRAM.match(magic) and not cell.is_history:
                 warnings.append(f"{Path(cell.filename).name}:{line} runs another program, which is not analysed.")
-    whole = "\n".join(cell.code for cell in cells)
-    if re.search(r"^(import|from) torch\b", whole, re.MULTILINE) and "keras" not in whole:
-        raise FloodmarkError(f"{path} is PyTorch code. {PYTORCH_EXPORT}")  # whose training could not be stopped
-    return Job(path.absolute(), tuple(cells), settings, warnings=tuple(warnings))
+    backend = backend_named_in("\n".join(cell.code for cell in written))  # as written, with any %env
+    return Job(path.absolute(), tuple(cells), settings, backend=backend, warnings=tuple(warnings))
 
 
 def _notebook_cells(path: Path) -> list[Cell]:

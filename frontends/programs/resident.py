@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from floodmark.analyzer.units import KIB, MIB
-from floodmark.frontends.keras.versions import process_bytes
+from floodmark.frontends.versions import process_bytes
 
 GRAIN = 32 * MIB  # less than this is noise, and a report should not change with it
 

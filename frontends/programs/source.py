@@ -11,16 +11,18 @@ import sys
 import threading
 import weakref
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.runtime_choice import choose_runtime
-from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.settings import Backend, Settings
 from floodmark.analyzer.step import Framework
-from floodmark.frontends.keras.environment import NEEDS_EXTRA, ONLY_TO_ANALYSE
+from floodmark.frontends.backends import TITLES, choose_backend, would_load
+from floodmark.frontends.keras.built import Builder
+from floodmark.frontends.keras.environment import ONLY_TO_ANALYSE
+from floodmark.frontends.keras.source import KerasSource
 from floodmark.frontends.programs.messages import Job, Progress, Stage
 
 if TYPE_CHECKING:
@@ -38,9 +40,9 @@ class ProgramSource:
     framework: Framework | None = "keras"
 
     def __init__(self, job: Job) -> None:
+        self.backend = choose_backend(job.settings.backend or job.backend)
+        job = replace(job, settings=replace(job.settings, backend=self.backend))
         choose_runtime("keras", job.settings)  # refuses a wrong one before the slow start
-        if not (find_spec("tensorflow") and find_spec("keras")):
-            raise FloodmarkError(NEEDS_EXTRA)
         self._job, self._folder, self._lock = job, Path.cwd(), threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._stages: list[Stage] | FloodmarkError | None = None
@@ -63,17 +65,18 @@ class ProgramSource:
         """That of `settings.stage`, or without one that of the program's model."""
         with self._lock:
             self.stages()
-            return self._ask(replace(settings, order="runtime"))  # type: ignore[no-any-return]
+            return self._ask(replace(settings, order="runtime", backend=self.backend))  # type: ignore[no-any-return]
 
     def _start(self) -> None:
-        announce("Loading TensorFlow")
+        announce(f"Loading {TITLES[self.backend]}")
         self._process = subprocess.Popen(
             [sys.executable, "-B", "-P", "-c", _START],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=self._folder,
-            env={**os.environ, **ONLY_TO_ANALYSE, "MPLBACKEND": "Agg"},  # or plt.show() would wait for its window
+            # With a window, plt.show() would wait for it.
+            env={**os.environ, **ONLY_TO_ANALYSE, "KERAS_BACKEND": self.backend, "MPLBACKEND": "Agg"},
             start_new_session=True,
         )
         weakref.finalize(self, _end, self._process)
@@ -102,6 +105,24 @@ class ProgramSource:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+
+class PortableSource:
+    """A model whose builder can be pickled. It is traced here if Keras has the backend here, or else in a process."""
+
+    framework: Framework | None = "keras"
+
+    def __init__(self, builder: Builder, backend: Backend | None = None) -> None:
+        self._builder, self._backend, self._here = builder, backend, KerasSource(builder, backend)
+        self._elsewhere: dict[Backend, ProgramSource] = {}
+
+    def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
+        if would_load(backend := choose_backend(settings.backend or self._backend)):
+            return self._here.graph(settings)
+        if backend not in self._elsewhere:
+            job = Job(Path("the model"), (), Settings(backend=backend), builder=self._builder)
+            self._elsewhere[backend] = ProgramSource(job)
+        return self._elsewhere[backend].graph(settings)
 
 
 def _end(process: subprocess.Popen[bytes] | None) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
-from floodmark.frontends.keras.user_code import is_users
 from floodmark.frontends.programs.messages import Place, Stage
 from floodmark.frontends.programs.resident import Resident
+from floodmark.frontends.user_code import is_users
 
 MAX_STAGES = 40
 

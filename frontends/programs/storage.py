@@ -8,32 +8,24 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from floodmark.analyzer.units import MIB
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.twin import twin_of
-from floodmark.frontends.patching import Hook, skip, wrap
+from floodmark.frontends.patching import skip, wrap
 from floodmark.frontends.programs.seal import Seal
 
 _LARGEST_LOADED = 64 * MIB  # a smaller file is really read: it may hold a vocabulary that the program needs
-_SAVES: tuple[Hook, ...] = (
-    (tf.saved_model, "save"),
-    (tf.train.Checkpoint, "save"),
-    (tf.train.Checkpoint, "write"),
-    (tf.train.CheckpointManager, "save"),
-)
 
 
 class Storage:
     def __init__(self, seal: Seal) -> None:
         self._seal = seal
         self._saved: dict[Path, Any] = {}  # the model that a file would hold
-        for hook in (*_SAVES, *internals.SAVES):
+        for hook in internals.SAVES:
             wrap(hook, self._save)
         for name in ("save", "savez", "savez_compressed", "savetxt"):
             wrap((np, name), self._unless_sealed)
-        wrap((tf.summary, "create_file_writer"), lambda *arguments, **options: tf.summary.create_noop_writer())
 
     def watch(self, module: Any) -> None:
         """`module` is keras or tf_keras."""

@@ -16,19 +16,19 @@ from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import format_bytes
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Builder, Built
-from floodmark.frontends.keras.function import function_builder, is_model, refuse_dims, require_model
+from floodmark.frontends.keras.function import function_builder, is_model, plain_framework, refuse_dims, require_model
 from floodmark.frontends.keras.steps import make_step
 from floodmark.frontends.keras.twin import twin_of
-from floodmark.frontends.keras.versions import process_bytes
 from floodmark.frontends.programs.messages import Stage
 from floodmark.frontends.programs.program import Program
 from floodmark.frontends.programs.resident import GRAIN
 from floodmark.frontends.programs.stages import Recorded
 from floodmark.frontends.saved.load import load
+from floodmark.frontends.versions import process_bytes
 
 _ABSENT = object()
 _LISTED = 8
-_TRAINS = re.compile(r"\.(fit|train_on_batch)\(|GradientTape")
+_TRAINS = re.compile(r"\.(fit|train_on_batch)\(|GradientTape|\.backward\(|\bgrad\(|value_and_grad")
 
 
 class Target:
@@ -115,7 +115,7 @@ class Target:
         program.compiler.unreached.clear()
         self._warnings = list(program.warnings())
         is_module = any(cls.__name__ in ("Module", "Layer") for cls in type(found).__mro__)
-        if callable(found) and not is_module:
+        if callable(found) and not (is_module or plain_framework(found)):
             self._builder = function_builder(found)
         else:
             self._builder = self._model_builder(require_model(found, f"{name} in {self._job.path} is"))
@@ -145,7 +145,7 @@ class Target:
     def _model_builder(self, model: Any) -> Callable[[Settings], Built]:
         def build(settings: Settings) -> Built:
             refuse_dims(settings, f"The model in {self._job.path}")
-            return Built(twin_of(model))
+            return Built(model if plain_framework(model) else twin_of(model))
 
         return build
 
@@ -154,6 +154,9 @@ class Target:
         models = {id(value): value for value in self._program.namespace.values() if is_model(value)}
         parts = {id(layer) for model in models.values() for layer in internals.all_layers(model)[1:]}
         whole = [model for key, model in models.items() if key not in parts]
+        if not whole:
+            plain = {id(x): x for x in self._program.namespace.values() if plain_framework(x) == "torch"}
+            whole = [module for module in plain.values() if any(True for _ in module.parameters())]
         if len(whole) != 1:
             left = "several models" if whole else "no Keras model"
             raise FloodmarkError(f"{self._job.path} runs no such step, and leaves {left}. {self._offer()}")

@@ -12,8 +12,9 @@ from typing import IO, Any, NoReturn
 
 from floodmark.analyzer import progress
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.frontends.keras.environment import load_tensorflow
-from floodmark.frontends.keras.source import TracedGraphs
+from floodmark.frontends.keras.environment import load_keras
+from floodmark.frontends.keras.source import KerasSource, TracedGraphs
+from floodmark.frontends.pretending import before_pretending
 from floodmark.frontends.programs.messages import Job, Progress
 from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.saved.custom import Missing
@@ -38,12 +39,12 @@ def main() -> NoReturn:
 
     progress.listener.set(lambda text: send(Progress(text)))
     try:
-        target = _run(job, answers.fileno())
-        send(target.stages)
+        target = None if job.builder else _run(job, answers.fileno())
+        send(target.stages if target else [])
     except BaseException as error:
         send(_portable(error))
         os._exit(0)
-    graphs = TracedGraphs(target.step)
+    graphs = KerasSource(job.builder) if job.builder else TracedGraphs(target.step)  # type: ignore[union-attr]
     while True:
         try:
             send(graphs.graph(waiting.get()))
@@ -62,8 +63,9 @@ def _listen(questions: IO[bytes], waiting: "queue.SimpleQueue[Any]") -> None:
 def _run(job: Job, channel: int) -> Any:
     if any(_ASKS_FOR_KERAS_2.search(cell.code) for cell in job.cells):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
-    load_tensorflow()
-    from floodmark.frontends.keras.weightless import before_pretending
+    if job.settings.backend == "jax":  # as many devices as there would be cards, for keras.distribution
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(job.settings.gpus or 1)
+    load_keras(job.settings.backend)
     from floodmark.frontends.programs.program import Program
     from floodmark.frontends.programs.targets import Target
 
@@ -78,7 +80,7 @@ def _run(job: Job, channel: int) -> Any:
 
 
 def _portable(error: BaseException) -> Exception:
-    """Of a class that the caller can load without TensorFlow or the program."""
+    """Of a class that the caller can load without Keras or the program."""
     if isinstance(error, FloodmarkError):
         return error if isinstance(error, UnboundDimensionError | Missing) else FloodmarkError(str(error))
     fault = RuntimeError(f"{type(error).__name__}: {error}")

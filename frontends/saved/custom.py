@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.keras.user_code import blamed_on
+from floodmark.frontends.user_code import blamed_on
 
 
 class Missing(FloodmarkError):

@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
-from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.user_code import describe
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.user_code import describe
 
 MAX_GRAPH_BYTES = 128 * MIB
 _TO_ONNX = "Export it to ONNX: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx"
@@ -26,7 +26,7 @@ class Exported(keras.layers.Layer):  # type: ignore[misc]
         super().__init__(name="serving_function", autocast=False)
         held = [self._variable(item) if hasattr(item, "trainable") else item for item in captures]
         self.captured = [item for item in held if isinstance(item, keras.Variable)]
-        self.apply: Callable[[Any], Any] = lambda inputs: internals.call_with_captures(
+        self.apply: Callable[[Any], Any] = lambda inputs: tf_internals.call_with_captures(
             function,
             inputs,
             [item.value.handle if isinstance(item, keras.Variable) else tf.constant(item) for item in held],
@@ -51,7 +51,7 @@ def load_exported(path: Path, trust: bool) -> Built:
     try:
         entry = nodes[signatures[name]].bare_concrete_function
         library = _reachable(graph.graph_def.library, entry.concrete_function_name, trust)
-        loaded = internals.load_functions(library, graph.object_graph_def)
+        loaded = tf_internals.load_functions(library, graph.object_graph_def)
         function = loaded[entry.concrete_function_name]
         captures = [_capture(nodes[index], graph) for index in functions[entry.concrete_function_name].bound_inputs]
         fed = zip(entry.argument_keywords, function.inputs, strict=False)
@@ -68,7 +68,7 @@ def _read(path: Path) -> Any:
     if path.stat().st_size > MAX_GRAPH_BYTES:
         raise FloodmarkError(f"{path} is larger than {format_bytes(MAX_GRAPH_BYTES)}, the limit. {_TO_ONNX}")
     try:
-        return internals.SavedModel.FromString(path.read_bytes()).meta_graphs[0]
+        return tf_internals.SavedModel.FromString(path.read_bytes()).meta_graphs[0]
     except (DecodeError, IndexError):
         raise FloodmarkError(f"{path} is damaged or cut short. Save or download it again.") from None
 

@@ -9,8 +9,8 @@ from typing import Any
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
 from floodmark.frontends import text
+from floodmark.frontends.backends import how_to_install
 from floodmark.frontends.formats import PYTORCH_EXPORT, WEIGHTS_ONLY
-from floodmark.frontends.keras.environment import NEEDS_EXTRA
 from floodmark.frontends.saved.config import Saved, read_config
 
 MAX_CONFIG_BYTES = 64 * MIB  # a Constant initializer writes a whole embedding matrix into it
@@ -46,7 +46,7 @@ def read_hdf5(path: Path) -> Saved:
     try:
         import h5py
     except ImportError:
-        raise FloodmarkError(NEEDS_EXTRA) from None
+        raise FloodmarkError(f"Keras models need Keras. {how_to_install('tensorflow')}") from None
     try:
         with h5py.File(path, "r", locking=False) as file:
             found = [file.attrs.get(name, "") for name in ("model_config", "training_config", "keras_version")]

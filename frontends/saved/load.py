@@ -8,12 +8,12 @@ import keras
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.saved.config import Saved
 from floodmark.frontends.saved.custom import Missing
 from floodmark.frontends.saved.legacy_models import LegacyLoader
 from floodmark.frontends.saved.screen import screen
 from floodmark.frontends.saved.training import compile_as_saved
+from floodmark.frontends.user_code import describe
 
 _NOT_FOUND = re.compile(r"Could not (?:locate \w+ '|interpret activation function identifier: )([\w>.]+)")
 

@@ -1,17 +1,17 @@
 """Keeps a config from running code or reaching files: it may name only parts of models, and the user's own objects."""
 
 import re
+import sys
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.saved.config import Config, objects
 from floodmark.frontends.saved.custom import Missing, find
+from floodmark.frontends.user_code import describe
 
 # Keras's own safe mode lets a config call more than these, its downloaders for one.
 _MODEL_PARTS = re.compile(
@@ -58,7 +58,8 @@ def _unpickle_functions(config: Config, custom: dict[str, Any], needed: dict[str
                 "If you trust the model, pass --trust."
             )
         # The function's own globals were not saved.
-        names = {"tf": tf, "keras": keras, "ops": keras.ops, "np": np, "K": internals.KERAS_2_BACKEND, **custom}
+        names = {"keras": keras, "ops": keras.ops, "np": np, "K": internals.KERAS_2_BACKEND}
+        names |= {"tf": sys.modules.get("tensorflow"), **custom}
         name = f"pickled_{len(needed)}"
         try:
             needed[name] = internals.unpickled(pickled, names)

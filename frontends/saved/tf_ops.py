@@ -1,11 +1,11 @@
 """Keras 2 saved a TensorFlow function that was applied to a layer's output as a layer, by the function's name."""
 
 import operator
+import sys
 from functools import reduce
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from floodmark.analyzer.errors import FloodmarkError
 
@@ -32,7 +32,7 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
         self.function = _function(function)
 
     def bind(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        given = [arguments, keywords]
+        given, tf = [arguments, keywords], sys.modules["tensorflow"]
         flat = tf.nest.flatten(given)
         places = [place for place, item in enumerate(flat) if isinstance(item, keras.KerasTensor)]
         constants = [None if place in places else item for place, item in enumerate(flat)]
@@ -51,6 +51,8 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
 
 
 def _function(name: str) -> Any:
+    if keras.backend.backend() != "tensorflow":
+        raise FloodmarkError(f"The model calls tf.{name[:80]}, so it runs only with --backend tensorflow.")
     if name in _OPERATORS:
         return _OPERATORS[name]
     short = name.removeprefix("compat.v1.")
@@ -58,7 +60,7 @@ def _function(name: str) -> Any:
         raise FloodmarkError(
             f"The model calls tf.{name[:80]}, which a file may not name. Give its code, or its summary."
         )
-    return reduce(getattr, name.split("."), tf)
+    return reduce(getattr, name.split("."), sys.modules["tensorflow"])
 
 
 def _index(spec: Any) -> Any:

@@ -9,13 +9,13 @@ import keras
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.user_code import describe
 from floodmark.frontends.summary.geometry import agree
 from floodmark.frontends.summary.reading import Plan
 from floodmark.frontends.summary.shaping import JOINING
 from floodmark.frontends.summary.spec import BACKBONE, INPUT, STAND_IN, Call, Layer, Network, Spec
 from floodmark.frontends.summary.stand_in import StandIn
 from floodmark.frontends.summary.weighted import RECURRENT
+from floodmark.frontends.user_code import describe
 
 
 def build_model(plan: Plan, settings: Settings) -> Built:

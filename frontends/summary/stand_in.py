@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from floodmark.frontends.summary.table import Dims
 
@@ -28,17 +28,17 @@ class StandIn(keras.layers.Layer):  # type: ignore[misc]
         return [keras.KerasTensor((first.shape[0], *self._sized(s, first)), self.compute_dtype) for s in self.shapes]
 
     def call(self, inputs: Any) -> Any:
-        flat = [tf.cast(x, self.compute_dtype) for x in keras.tree.flatten(inputs)]
-        batch, shapes = tf.shape(flat[0])[0], [self._sized(shape, flat[0]) for shape in self.shapes]
-        value = tf.add_n([_mean(x) for x in flat]) + sum(tf.reduce_mean(weight) for weight in self.weights)
+        flat = [ops.cast(x, self.compute_dtype) for x in keras.tree.flatten(inputs)]
+        batch, shapes = ops.shape(flat[0])[0], [self._sized(shape, flat[0]) for shape in self.shapes]
+        value = sum(map(_mean, flat)) + sum(ops.mean(weight) for weight in self.weights)
         if self.tensors:
             size = self.spread * max(prod(shape) for shape in (*shapes, *(x.shape[1:] for x in flat)))
             # Products, because a compiler would fuse elementwise ops and keep nothing.
-            kernel = tf.fill((_WIDTH, _WIDTH), tf.reduce_mean(value))
-            hidden = tf.reshape(_spread(value, batch, (-(-size // _WIDTH) * _WIDTH,)), (-1, _WIDTH))
+            kernel = ops.broadcast_to(ops.mean(value), (_WIDTH, _WIDTH))
+            hidden = ops.reshape(_spread(value, batch, (-(-size // _WIDTH) * _WIDTH,)), (-1, _WIDTH))
             for _ in range(self.tensors - 1):
-                hidden = tf.nn.relu(hidden @ kernel)
-            value = _mean(tf.reshape(hidden, (batch, -1)))
+                hidden = ops.relu(hidden @ kernel)
+            value = _mean(ops.reshape(hidden, (batch, -1)))
         return [_spread(value, batch, shape) for shape in shapes]
 
     @staticmethod
@@ -49,8 +49,8 @@ class StandIn(keras.layers.Layer):  # type: ignore[misc]
 
 
 def _mean(x: Any) -> Any:
-    return tf.reduce_mean(x, axis=list(range(1, len(x.shape))))
+    return ops.mean(x, axis=list(range(1, len(x.shape)))) if len(x.shape) > 1 else x
 
 
 def _spread(value: Any, batch: Any, shape: tuple[int, ...]) -> Any:
-    return tf.broadcast_to(tf.reshape(value, (-1, *(1,) * len(shape))), (batch, *shape))
+    return ops.broadcast_to(ops.reshape(value, (-1, *(1,) * len(shape))), (batch, *shape))

@@ -10,7 +10,9 @@ import tensorflow as tf
 import tf_keras
 
 import floodmark
-from floodmark.frontends.keras import internals, versions
+from floodmark.frontends import versions
+from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
 from floodmark.frontends.patching import wrapped_here
 
 both = pytest.mark.parametrize("module", [keras, tf_keras], ids=["keras", "tf_keras"])
@@ -23,8 +25,9 @@ def small(module=keras):
 
 
 def test_every_name_has_a_test():
-    names = re.findall(r"^(?:def )?([A-Za-z]\w+)(?:\(|:| =)", Path(internals.__file__).read_text(), re.MULTILINE)
-    own = Path(__file__).read_text()
+    text = "".join(Path(module.__file__).read_text() for module in (internals, tf_internals))
+    names = re.findall(r"^(?:def )?([A-Za-z]\w+)(?:\(|:| =)", text, re.MULTILINE)
+    own = "".join(path.read_text() for path in Path(__file__).parents[1].glob("*/test_*internals.py"))
     assert [name for name in names if f"internals.{name}" not in own] == ["rnn"]
 
 
@@ -35,22 +38,22 @@ def converted(x):
 @pytest.mark.parametrize(
     ("hook", "action"),
     [
-        (internals.AUTO_JIT, lambda: keras.Sequential().compile()),
-        (internals.HAS_GPU, lambda: keras.layers.LSTM(2)(np.zeros((1, 2, 2)))),
+        (tf_internals.AUTO_JIT, lambda: keras.Sequential().compile()),
+        (tf_internals.HAS_GPU, lambda: keras.layers.LSTM(2)(np.zeros((1, 2, 2)))),
         (internals.DOWNLOAD, lambda: keras.applications.MobileNet((128, 128, 3), 0.25)),
         (internals.keras_2_download(), lambda: tf_keras.applications.MobileNet((128, 128, 3), 0.25)),
         (internals.SAVES[0], lambda: small().save("m.keras")),
         (internals.SAVES[1], lambda: small().save_weights("m.weights.h5")),
         (internals.SAVES[2], lambda: small().save("m.h5")),
         (internals.SAVES[3], lambda: small().export("m")),
-        (internals.MAKE_VARIABLE, lambda: tf.Variable(1.0)),
-        (internals.FAST_OP, lambda: tf.exp(tf.constant(1.0))),
-        (internals.RUN_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
-        (internals.CALL_FUNCTION, lambda: tf.function(tf.exp)(tf.constant(1.0))),
-        (internals.ADD_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
-        (internals.TO_NUMPY, lambda: float(tf.constant(1.0))),
-        (internals.COPY_TO_DEVICE, lambda: tf.constant(1.0).cpu()),
-        (internals.LOAD_CONVERTED_CODE, lambda: tf.autograph.to_graph(converted)),
+        (tf_internals.MAKE_VARIABLE, lambda: tf.Variable(1.0)),
+        (tf_internals.FAST_OP, lambda: tf.exp(tf.constant(1.0))),
+        (tf_internals.RUN_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
+        (tf_internals.CALL_FUNCTION, lambda: tf.function(tf.exp)(tf.constant(1.0))),
+        (tf_internals.ADD_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
+        (tf_internals.TO_NUMPY, lambda: float(tf.constant(1.0))),
+        (tf_internals.COPY_TO_DEVICE, lambda: tf.constant(1.0).cpu()),
+        (tf_internals.LOAD_CONVERTED_CODE, lambda: tf.autograph.to_graph(converted)),
     ],
     ids=lambda value: value[1] if isinstance(value, tuple) else "",
 )
@@ -66,46 +69,57 @@ def test_the_library_goes_through_the_hook(hook, action, tmp_path, monkeypatch):
         action()
 
 
+@pytest.mark.parametrize("hook", tf_internals.LACKS_GPU)
+def test_a_convolution_transposes_channels_first_only_without_a_gpu(hook):
+    def op_types(lacks_gpu):
+        layer = keras.layers.Conv2D(2, 3, data_format="channels_first")
+        layer.build((1, 3, 8, 8))
+        with wrapped_here(hook, lambda _: lacks_gpu):
+            return {op.type for op in tf_internals.traced(layer, [tf.TensorSpec((1, 3, 8, 8))]).get_operations()}
+
+    assert op_types(True) != op_types(False)
+
+
 def test_eager_ops():
     def refuse(*arguments):
-        raise internals.TakeSlowPath
+        raise tf_internals.TakeSlowPath
 
-    with wrapped_here(internals.FAST_OP, refuse):
-        assert isinstance(result := tf.add(tf.constant(2), 3), internals.EagerTensor)
-    assert internals.run_op("Neg", 1, [result], ("T", tf.int32.as_datatype_enum))[0] == -5
-    assert internals.attribute(7, tf.Graph().op_def_for_type("Pack").attr[0]).i == 7
-    assert internals.is_deterministic() is False
+    with wrapped_here(tf_internals.FAST_OP, refuse):
+        assert isinstance(result := tf.add(tf.constant(2), 3), tf_internals.EagerTensor)
+    assert tf_internals.run_op("Neg", 1, [result], ("T", tf.int32.as_datatype_enum))[0] == -5
+    assert tf_internals.attribute(7, tf.Graph().op_def_for_type("Pack").attr[0]).i == 7
+    assert tf_internals.is_deterministic() is False
 
 
 def test_graphs():
-    traced = internals.traced(tf.custom_gradient(lambda x: (x + x, lambda dy: dy)), [tf.TensorSpec((2,))])
+    traced = tf_internals.traced(tf.custom_gradient(lambda x: (x + x, lambda dy: dy)), [tf.TensorSpec((2,))])
     custom = next(op for op in traced.get_operations() if op.type == "IdentityN")
-    internals.forget_gradient(custom.get_attr("_gradient_op_type").decode())
+    tf_internals.forget_gradient(custom.get_attr("_gradient_op_type").decode())
     with traced.as_default(), pytest.raises(LookupError):
         tf.gradients(traced.outputs, traced.inputs)
     with tf.Graph().as_default() as graph:
-        internals.describe_handle(handle := tf.compat.v1.placeholder(tf.resource), (4, 5), tf.float32)
-        read = internals.add_op(graph, "ReadVariableOp", [handle], {"dtype": tf.compat.v1.AttrValue(type=1)})
+        tf_internals.describe_handle(handle := tf.compat.v1.placeholder(tf.resource), (4, 5), tf.float32)
+        read = tf_internals.add_op(graph, "ReadVariableOp", [handle], {"dtype": tf.compat.v1.AttrValue(type=1)})
         assert read.outputs[0].shape == (4, 5)
         tf.add(tf.constant(1), 2, name="sum")
     item = tf.compat.v1.MetaGraphDef(graph_def=graph.as_graph_def())
     item.collection_def["train_op"].node_list.value.append("sum")
-    folded = internals.grappler(tf.compat.v1.ConfigProto(), item, {"/device:CPU:0": {"type": "CPU"}})
+    folded = tf_internals.grappler(tf.compat.v1.ConfigProto(), item, {"/device:CPU:0": {"type": "CPU"}})
     assert [node.op for node in folded.node if node.name == "sum"] == ["Const"]
-    assert internals.UninitializedVariable(shape=(10**6, 10**6), dtype=tf.float32).shape == (10**6, 10**6)
+    assert tf_internals.UninitializedVariable(shape=(10**6, 10**6), dtype=tf.float32).shape == (10**6, 10**6)
 
 
 def test_functions(tmp_path):
     module = tf.Module()
     module.double = tf.function(lambda x: 2 * x, input_signature=[tf.TensorSpec(())], jit_compile=True)
     function = module.double.get_concrete_function()
-    assert internals.is_jit_compiled(function)
-    assert internals.function_named(function.name.decode()) == function.function_def
-    assert internals.function_named("absent") is None
-    assert internals.call_with_captures(function, [tf.constant(3.0)], []) == 6
+    assert tf_internals.is_jit_compiled(function)
+    assert tf_internals.function_named(function.name.decode()) == function.function_def
+    assert tf_internals.function_named("absent") is None
+    assert tf_internals.call_with_captures(function, [tf.constant(3.0)], []) == 6
     tf.saved_model.save(module, str(tmp_path))
-    saved = internals.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes()).meta_graphs[0]
-    loaded = internals.load_functions(saved.graph_def.library, saved.object_graph_def)
+    saved = tf_internals.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    loaded = tf_internals.load_functions(saved.graph_def.library, saved.object_graph_def)
     assert len(loaded) == 4  # with its signature, and the functions that save and restore
 
 
@@ -135,12 +149,12 @@ def test_what_compile_stores(module):
 
 def test_cudnn():
     old, new = tf_keras.layers.LSTM(2), keras.layers.LSTM(2)
-    assert internals.opts_into_cudnn(old)
-    internals.refuse_cudnn(old)
-    internals.refuse_cudnn(new)
-    assert (internals.opts_into_cudnn(old), new.use_cudnn) == (False, False)
+    assert tf_internals.opts_into_cudnn(old)
+    tf_internals.refuse_cudnn(old)
+    tf_internals.refuse_cudnn(new)
+    assert (tf_internals.opts_into_cudnn(old), new.use_cudnn) == (False, False)
     tanh, sigmoid = keras.activations.tanh, keras.activations.sigmoid
-    assert (internals.cudnn_takes(tanh, sigmoid), internals.cudnn_takes(sigmoid, sigmoid)) == (True, False)
+    assert (tf_internals.cudnn_takes(tanh, sigmoid), tf_internals.cudnn_takes(sigmoid, sigmoid)) == (True, False)
 
 
 def test_building():
@@ -153,9 +167,9 @@ def test_building():
     assert [internals.call_takes(keras.layers.Dropout(0.1), name) for name in ("training", "mask")] == [True, False]
     internals.retype_variables(dense := model.layers[0], "float16")
     kernel = dense.kernel
-    assert (kernel.value.dtype, internals.shape_to_initialize(lambda: kernel)) == (tf.float16, (3, 2))
-    internals.set_scope_name(relu := keras.layers.ReLU(), "other")
-    assert "other/" in internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name
+    assert (kernel.value.dtype, tf_internals.shape_to_initialize(lambda: kernel)) == (tf.float16, (3, 2))
+    tf_internals.set_scope_name(relu := keras.layers.ReLU(), "other")
+    assert "other/" in tf_internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name
 
 
 def test_the_state_of_a_session():

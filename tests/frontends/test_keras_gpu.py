@@ -17,8 +17,8 @@ from benchmarks.meters.list_gpu_kernels import registrations
 from floodmark.analyzer.cards import find_card
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
-from floodmark.frontends.keras import gpu
-from floodmark.frontends.keras.tags import Tags
+from floodmark.frontends.keras.on_tensorflow import gpu
+from floodmark.frontends.keras.on_tensorflow.tags import Tags
 
 REFERENCE = Path(__file__).parents[2] / "benchmarks" / "models" / "reference.py"
 

@@ -13,7 +13,7 @@ import floodmark
 from floodmark import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.environment import isolated
-from floodmark.frontends.keras.weightless import weightless
+from floodmark.frontends.keras.on_tensorflow.weightless import weightless
 from floodmark.frontends.summary import parse
 from floodmark.frontends.summary.backbones import BACKBONES
 from floodmark.frontends.summary.build import build_model

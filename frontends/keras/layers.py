@@ -1,39 +1,30 @@
-"""Ties ops to layers, by the name scopes that survive differentiation and Grappler.
+"""The layers of a Keras model, as its author named and wired them."""
 
-The scopes are only watched, never added to: Grappler breaks ties by name, so other names would give another order.
-"""
-
-import copy
 import functools
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import tree
 
-from floodmark.analyzer.graph import Op, OpRole, Phase
 from floodmark.analyzer.step import Layer
 from floodmark.analyzer.units import byte_size
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.compiling import optimizers_of, stored
+from floodmark.frontends.specs import dtype_name
 
-_GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients)(_\d+)?/")
 _PLAIN = (str, int, float, bool, type(None))
+Scope = Callable[..., AbstractContextManager[Any]]  # given a `layer` or a `role`, it marks the ops made inside
 
 
-class Tags:
-    """The layers of one or more models, and where each op of a trace of them came from."""
-
+class Layers:
     def __init__(self) -> None:
         self.members: list[Any] = []
         self.layers: list[Layer] = []
         self._records: dict[int, Layer] = {}  # by the id of a member
-        self._owners: dict[int, str] = {}  # by the id of a TensorFlow variable
-        self._scopes: dict[str, str] = {}  # to a layer's name; to "" for a scope on the way to one
-        self._roles: dict[str, OpRole] = {}  # from the first word of an op's name
+        self._owners: dict[int, str] = {}  # by the id of a variable
 
     def add(self, model: Any) -> None:
         found = [(path, member) for path, member in _named_layers(model) if id(member) not in self._records]
@@ -50,86 +41,25 @@ class Tags:
         for member, layer in zip(self.members, self.layers, strict=True):  # outer ones first, so the innermost stays
             self._owners.update((id(stored(variable)), layer.name) for variable in _variables(member))
 
-    def watch(self, model: Any) -> None:
-        """Adds a model, and changes it to note its scopes, results and roles as it is traced."""
-        self.add(model)
-        for member, layer in zip(self.members, self.layers, strict=True):
-            self._watch_layer(member, layer)
-        self._watch_role(model, internals.loss_method(model), "loss")
-        self._watch_role(model, "compute_metrics", "metrics")
-        for optimizer in optimizers_of(model):
-            self._watch_role(optimizer, "apply" if hasattr(optimizer, "apply") else "apply_gradients", "optimizer")
-
-    def detached(self, root: str) -> "Tags":
-        """What was noted, without the layers themselves. With none, `root` names one to own the ops."""
-        tags = copy.copy(self)
-        tags.members, tags.layers = [], self.layers or [Layer(root, "Function")]
-        return tags
-
     def record_of(self, member: Any) -> Layer | None:
         return self._records.get(id(member))
-
-    def note_scope(self, path: str, layer: str) -> None:
-        self._scopes[path] = layer
-        while (path := path.rpartition("/")[0]) and path not in self._scopes:
-            self._scopes[path] = ""
-
-    def note_role(self, node: str, role: OpRole) -> None:
-        if (word := node.partition("/")[0]) not in self._scopes:
-            self._roles[word] = role
 
     def owner(self, variable: Any) -> str:
         return self._owners.get(id(variable), "")
 
-    def forget_trace(self) -> None:
-        self._scopes.clear()
-        self._roles.clear()
+    def forget_outputs(self) -> None:
         for layer in self.layers:
             layer.output_bytes, layer.output_shape = 0, None
 
-    def read(self, op: Op, phase: Phase) -> None:
-        """Set the op's layer, phase and role. `phase` is that of the loop or branch around it."""
-        op.layer, op.role = self.layer_of(op.name), self.role_of(op.name)
-        op.phase = "update" if op.role == "optimizer" else "backward" if _GRADIENT_SCOPE.search(op.name) else phase
-
-    def layer_of(self, node: str) -> str:
-        """The innermost layer in the name, whatever gradients, loops and Grappler have put in front."""
-        layer = scope = ""
-        for word in node.split("/")[:-1]:
-            scope = f"{scope}/{word}" if f"{scope}/{word}" in self._scopes else word
-            layer = self._scopes.get(scope) or layer
-        return layer
-
-    def role_of(self, node: str) -> OpRole | None:
-        return self._roles.get(node.removeprefix("ConstantFolding/").removeprefix("gradient_tape/").partition("/")[0])
-
-    def _watch_layer(self, member: Any, layer: Layer) -> None:
-        call, is_model = member.call, _is_model(member)
-
-        @functools.wraps(call)
-        def watched_call(*args: Any, **kwargs: Any) -> Any:
-            self.note_scope(tf.get_current_name_scope(), layer.name)
-            outputs = call(*args, **kwargs)
-            if not is_model:
-                note_outputs(layer, outputs)
-            return outputs
-
-        vars(member)["call"] = watched_call
-        if not internals.is_keras_2(member):
-            internals.set_scope_name(member, re.sub(r"[^A-Za-z0-9_.>-]|^[_>-]", "x", member.name))
-
-    def _watch_role(self, owner: Any, method: str, role: OpRole) -> None:
-        original = getattr(owner, method)
-
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            graph = tf.compat.v1.get_default_graph()
-            before = len(graph.get_operations())
-            result = original(*args, **kwargs)
-            for op in graph.get_operations()[before:]:
-                self.note_role(op.name, role)
-            return result
-
-        vars(owner)[method] = watched
+    def mark_calls(self, model: Any, scope: Scope) -> None:
+        """Adds a model, and changes it to run its layers, loss, metrics and optimizers each in a scope."""
+        self.add(model)
+        for member, layer in zip(self.members, self.layers, strict=True):
+            _scoped(member, "call", functools.partial(scope, layer=layer.name), None if is_model(member) else layer)
+        _scoped(model, internals.loss_method(model), functools.partial(scope, role="loss"))
+        _scoped(model, "compute_metrics", functools.partial(scope, role="metrics"))
+        for optimizer in optimizers_of(model):
+            _scoped(optimizer, "apply", functools.partial(scope, role="optimizer"))
 
     def _link(self, member: Any) -> None:
         sources: dict[str, None] = {}
@@ -146,18 +76,36 @@ class Tags:
         self._records[id(member)].fed_by = tuple(sources)
 
 
+def _scoped(owner: Any, method: str, scope: Scope, layer: Layer | None = None) -> None:
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def scoped(*arguments: Any, **keywords: Any) -> Any:
+        with scope():
+            outputs = original(*arguments, **keywords)
+        if layer:
+            note_outputs(layer, outputs)
+        return outputs
+
+    vars(owner)[method] = scoped
+
+
 def note_outputs(layer: Layer, outputs: Any) -> None:
     for y in tree.flatten(outputs):
-        if tf.is_tensor(y) and y.shape.is_fully_defined():
-            layer.output_bytes += byte_size(tuple(y.shape), y.dtype.name)
+        if hasattr(y, "dtype") and _is_sized(y.shape):
+            layer.output_bytes += byte_size(tuple(y.shape), dtype_name(y.dtype))
             layer.output_shape = layer.output_shape or tuple(y.shape)
+
+
+def _is_sized(shape: Any) -> bool:
+    return bool(all(type(size) is int for size in shape) if isinstance(shape, tuple) else shape.is_fully_defined())
 
 
 def _is_layer(item: object) -> bool:
     return isinstance(item, internals.keras_of(item).layers.Layer)
 
 
-def _is_model(item: object) -> bool:
+def is_model(item: object) -> bool:
     return isinstance(item, internals.keras_of(item).Model)
 
 
@@ -179,7 +127,7 @@ def _named_layers(model: Any) -> Iterator[tuple[str, Any]]:
         if id(layer) not in seen:
             seen.add(id(layer))
             yield path, layer
-            if _is_model(layer) or not _is_stock(layer):
+            if is_model(layer) or not _is_stock(layer):
                 parts = _parts(layer)
                 pending += [(f"{path}/{part.name}", part) for part in reversed(parts) if _is_layer(part)]
 
@@ -199,7 +147,7 @@ def _record(name: str, layer: Any) -> Layer:
 def _config(layer: Any) -> dict[str, object]:
     """The plain arguments of one of Keras's layers; those of the layer inside a wrapper are under "inner"."""
     facts: dict[str, object] = {"trainable": layer.trainable, "dtype": layer.dtype_policy.name}
-    if _is_stock(layer) and not _is_model(layer) and type(layer).__name__ != "Lambda":
+    if _is_stock(layer) and not is_model(layer) and type(layer).__name__ != "Lambda":
         facts |= {key: value for key, value in _arguments(layer).items() if isinstance(value, _PLAIN)}
     if _is_layer(inner := getattr(layer, "layer", None) or getattr(layer, "forward_layer", None)):
         facts["inner"] = {"type": type(inner).__name__, **_config(inner)}

@@ -10,7 +10,7 @@ import tensorflow as tf
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op, Tensor
 from floodmark.analyzer.units import HANDLE
-from floodmark.frontends.keras.shapes import Fact, Shapes, UnsizedOp
+from floodmark.frontends.keras.on_tensorflow.shapes import Fact, Shapes, UnsizedOp
 
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")

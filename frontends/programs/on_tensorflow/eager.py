@@ -14,15 +14,16 @@ import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.graph import RELEASE, UNTYPED, Graph, Op, OpRole, Phase, Tensor
-from floodmark.frontends.keras import internals
+from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras.batches import shapes_in
-from floodmark.frontends.keras.compiling import stored
-from floodmark.frontends.keras.tags import note_outputs
-from floodmark.frontends.patching import Hook, wrap
-from floodmark.frontends.programs.dry_ops import DryOps, Mark, mark_of
-from floodmark.frontends.programs.hand_steps import HandStep, eager_step
-from floodmark.frontends.programs.holdings import Holdings
+from floodmark.frontends.keras.compiling import only_prepares_data, optimizer_classes, stored
+from floodmark.frontends.keras.layers import note_outputs
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.patching import wrap
+from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.messages import Place, Stage
+from floodmark.frontends.programs.on_tensorflow.dry_ops import DryOps, Mark, mark_of
+from floodmark.frontends.programs.on_tensorflow.hand_steps import HandStep, eager_step
 from floodmark.frontends.programs.seal import Ended, Seal
 from floodmark.frontends.programs.stages import Recorded, Stages, current_place
 
@@ -49,9 +50,9 @@ class _Inside(threading.local):
     phase: Phase = "forward"
 
 
-class Eager:
-    def __init__(self, seal: Seal, stages: Stages, holdings: Holdings) -> None:
-        self.stages, self.holdings, self.pretend = stages, holdings, seal.set
+class Eager(Follower):
+    def __init__(self, seal: Seal, stages: Stages, settings: Settings) -> None:
+        super().__init__(seal, stages, settings)
         self.inside = _Inside()
         self.traces: weakref.WeakKeyDictionary[Any, HandStep] = weakref.WeakKeyDictionary()  # of each tf.function
         self.dry = DryOps(seal.set, lambda: bool(self.inside.depth), self._record)
@@ -59,23 +60,35 @@ class Eager:
         wrap((tf.GradientTape, "__enter__"), self._enter_tape)
         wrap((tf.GradientTape, "__exit__"), self._leave_tape)
         wrap((tf.GradientTape, "gradient"), self._gradient)
-        wrap(internals.ADD_OP, self._add_traced_op)
+        wrap(tf_internals.ADD_OP, self._add_traced_op)
 
-    def watch(self, keras: Any, updates: list[Hook]) -> None:
+    def watch(self, keras: Any) -> None:
         wrap((keras.layers.Layer, "__call__"), self._call_layer)
         wrap((keras.losses.Loss, "__call__"), partial(self._in_role, "loss"))
-        for hook in updates:
-            wrap(hook, partial(self._in_role, "optimizer"))
+        update = "apply" if keras.__name__ == "keras" else "apply_gradients"
+        for optimizer in optimizer_classes(keras):
+            wrap((optimizer, update), partial(self._in_role, "optimizer"))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self.dry.is_on = True
+        try:
+            yield
+        finally:
+            self.inside.depth = 0
+            self.finish_step()
+            self.dry.is_on = False
 
     @property
     def is_between_steps(self) -> bool:
         return not (self.inside.depth or self.inside.unrecorded) and self.dry.is_on
 
-    def unrecorded(self) -> contextlib.AbstractContextManager[None]:
-        return self._within(unrecorded=1)
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        with self._within(unrecorded=1):
+            yield
 
     def leftovers(self) -> list[Tensor]:
-        """The results of earlier steps that the program still holds."""
         held = (mark.value.tensor for mark in list(self.dry.results.values()))
         return [replace(x, category=x.category or "activations", role="earlier", value=None) for x in held]
 
@@ -108,7 +121,7 @@ class Eager:
                 return original(layer, *arguments, **keywords)
         is_eager = tf.executing_eagerly()
         if is_eager and not self.inside.depth:
-            if _only_prepares_data(layer):
+            if only_prepares_data(layer):
                 with self.unrecorded():
                     return original(layer, *arguments, **keywords)
             self._begin_step()
@@ -263,9 +276,3 @@ def _release(step: _Recording) -> None:
         step.ops.append(Op("release", RELEASE, freed, []))
     for tensor in freed:
         step.alive.pop(tensor, None)
-
-
-def _only_prepares_data(layer: Any) -> bool:
-    parts = (type(part) for part in internals.all_layers(layer) if not hasattr(part, "fit"))
-    kinds = [kind for kind in parts if kind.__name__ != "InputLayer"]
-    return bool(kinds) and all(".preprocessing." in kind.__module__ for kind in kinds)

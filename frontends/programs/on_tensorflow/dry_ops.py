@@ -17,12 +17,14 @@ import tensorflow as tf
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Op
 from floodmark.analyzer.units import GIB, MIB
-from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.convert import Converter, Value, value_of
-from floodmark.frontends.keras.shapes import MAX_KNOWN_ELEMENTS, Fact
-from floodmark.frontends.keras.weightless import LARGE_ELEMENTS, shape_and_type
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.keras.on_tensorflow.convert import Converter, Value, value_of
+from floodmark.frontends.keras.on_tensorflow.shapes import MAX_KNOWN_ELEMENTS, Fact
+from floodmark.frontends.keras.on_tensorflow.weightless import shape_and_type
 from floodmark.frontends.patching import wrap
+from floodmark.frontends.pretending import LARGE_ELEMENTS
 from floodmark.frontends.programs import stand_ins
+from floodmark.frontends.programs.on_tensorflow import tensors
 from floodmark.frontends.programs.seal import Ended
 
 REAL_WEIGHTS = 32 * MIB  # large ones are made until they add up to this, so that a small model stays real until it runs
@@ -66,12 +68,15 @@ class DryOps:
         self._nodes: dict[object, Any] = {}
         self._constants: dict[object, Mark] = {}
         self._doing, self._lock, self._allowance = _Doing(), threading.RLock(), REAL_WEIGHTS
-        stand_ins.hide_tensors_memory()
-        wrap(internals.FAST_OP, self._take_slow_path)
-        wrap(internals.RUN_OP, self._run)
-        wrap(internals.MAKE_VARIABLE, self._make_variable)
-        wrap(internals.TO_NUMPY, self._to_numpy)
-        wrap(internals.COPY_TO_DEVICE, lambda copy, x, *more, **options: x if mark_of(x) else copy(x, *more, **options))
+        tensors.hide_tensors_memory()
+        wrap(tf_internals.FAST_OP, self._take_slow_path)
+        wrap(tf_internals.RUN_OP, self._run)
+        wrap(tf_internals.MAKE_VARIABLE, self._make_variable)
+        wrap(tf_internals.TO_NUMPY, self._to_numpy)
+        wrap(
+            tf_internals.COPY_TO_DEVICE,
+            lambda copy, x, *more, **options: x if mark_of(x) else copy(x, *more, **options),
+        )
 
     @contextlib.contextmanager
     def forced(self) -> Iterator[None]:
@@ -84,7 +89,7 @@ class DryOps:
 
     def _take_slow_path(self, original: Any, *arguments: Any) -> Any:
         if self.is_on:
-            raise internals.TakeSlowPath
+            raise tf_internals.TakeSlowPath
         return original(*arguments)
 
     def _make_variable(self, original: Any, variable: Any, /, *arguments: Any, **options: Any) -> None:
@@ -203,14 +208,16 @@ class DryOps:
             given = dict(zip(attrs[::2], attrs[1::2], strict=True)) if attrs else {}
             for attr in self._converter.shapes.definition(kind).attr:
                 value = given.get(attr.name)
-                node.attr[attr.name].CopyFrom(attr.default_value if value is None else internals.attribute(value, attr))
+                node.attr[attr.name].CopyFrom(
+                    attr.default_value if value is None else tf_internals.attribute(value, attr)
+                )
         return self._nodes[key]
 
     def _load_function(self, name: str) -> bool:
         """With all that it calls."""
         functions, pending = self._converter.functions, [name]
         for each in pending:
-            if each not in functions and not each[:1].isupper() and (function := internals.function_named(each)):
+            if each not in functions and not each[:1].isupper() and (function := tf_internals.function_named(each)):
                 functions[each] = function
                 for node in function.node_def:
                     pending += [
@@ -221,7 +228,7 @@ class DryOps:
 
     def result(self, fact: Fact, name: str) -> Any:
         """A stand-in that the program may keep."""
-        tensor = stand_ins.tensor(fact.shape, fact.dtype)
+        tensor = tensors.tensor(fact.shape, fact.dtype)
         tensor.floodmark = mark = Mark(value_of(name, fact), is_stand_in=True, is_result=True)
         self.results[id(mark)] = mark
         return tensor
@@ -234,9 +241,9 @@ def _stand_in(kind: str, fact: Fact) -> Any:
         raise Ended(f"{kind} makes a resource from stand-ins")
     if kind == "All":  # as TensorFlow's assertions ask
         return tf.constant(np.ones(fact.shape, bool))
-    return stand_ins.tensor(fact.shape, fact.dtype)
+    return tensors.tensor(fact.shape, fact.dtype)
 
 
 def _is_readable(tensor: Any, mark: Mark) -> bool:
     has_bytes = tensor.dtype not in (tf.resource, tf.variant)
-    return not mark.is_stand_in or (has_bytes and stand_ins.is_readable(mark.value.tensor.nbytes))
+    return not mark.is_stand_in or (has_bytes and tensors.is_readable(mark.value.tensor.nbytes))

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from floodmark.analyzer.devices import Card
-from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _GPU = "/job:localhost/replica:0/task:0/device:GPU:0"
@@ -65,4 +65,4 @@ def _run(graph: Any, kept: list[str], card: Card | None) -> Any:
     if card:
         devices[_GPU] = {"type": "GPU", "environment": {"architecture": "{}.{}".format(*card.compute_capability)}}
     with tf.device("/CPU:0"):
-        return internals.grappler(config, item, devices)
+        return tf_internals.grappler(config, item, devices)

@@ -14,12 +14,11 @@ from floodmark.analyzer.runtime_choice import choose_runtime
 from floodmark.analyzer.settings import RuntimeName, Settings
 from floodmark.analyzer.step import Layer
 from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.tags import Tags
-from floodmark.frontends.keras.versions import keras_version
+from floodmark.frontends.keras.compiling import AUTO, reopen_jit
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.keras.on_tensorflow.tags import Tags
 from floodmark.frontends.patching import wrapped_here
-
-# Keras turns jit_compile="auto" into False on a machine with no GPU. This is as false, but can be told apart.
-_AUTO = 0
+from floodmark.frontends.versions import keras_version
 
 
 @dataclass(frozen=True)
@@ -44,25 +43,18 @@ def jit_left_open() -> Iterator[None]:
         reopen_jit(model)
 
     with (
-        wrapped_here(internals.AUTO_JIT, lambda *_: _AUTO),
+        wrapped_here(tf_internals.AUTO_JIT, lambda *_: AUTO),
         wrapped_here((keras.Model, "compile_from_config"), load),
     ):
         yield
-
-
-def reopen_jit(model: Any) -> None:
-    """For a model that was compiled elsewhere, where False may have stood for "auto"."""
-    if internals.jit_setting(model) is False and not internals.is_keras_2(model):
-        internals.set_jit(model, _AUTO)
-        internals.compile_options(model)["jit_compile"] = _AUTO
 
 
 @contextlib.contextmanager
 def as_on(card: Card | None, cudnn: bool) -> Iterator[None]:
     """Layers traced inside take cuDNN or not, and work around the CPU's kernels only without a card."""
     with contextlib.ExitStack() as undo:
-        undo.enter_context(wrapped_here(internals.HAS_GPU, lambda _: cudnn))
-        for hook in internals.LACKS_GPU:
+        undo.enter_context(wrapped_here(tf_internals.HAS_GPU, lambda _: cudnn))
+        for hook in tf_internals.LACKS_GPU:
             undo.enter_context(wrapped_here(hook, lambda _: card is None))
         yield
 
@@ -89,7 +81,7 @@ def choose(model: Any, tags: Tags, settings: Settings, is_distributed: bool) -> 
         reasons += _cudnn_reasons(recurrent, moved)
     for layer, record in recurrent.items():
         if record.name in moved or runtime == "xla":
-            internals.refuse_cudnn(layer)  # where it is True, Keras would refuse to trace
+            tf_internals.refuse_cudnn(layer)  # where it is True, Keras would refuse to trace
     return Choice(runtime, settings.card, moved, tuple(reasons))
 
 
@@ -120,7 +112,7 @@ def _recurrent_layers(tags: Tags) -> dict[Any, Layer]:
 def _obstacles_to_cudnn(layer: Any) -> list[str]:
     """The arguments that rule cuDNN out, as they would be written."""
     if internals.is_keras_2(layer):
-        return [] if internals.opts_into_cudnn(layer) else ["its arguments"]
+        return [] if tf_internals.opts_into_cudnn(layer) else ["its arguments"]
     dropout = layer.cell.recurrent_dropout
     return _obstacles_at_creation(layer) + ([f"recurrent_dropout={dropout}"] if dropout else [])
 
@@ -128,7 +120,7 @@ def _obstacles_to_cudnn(layer: Any) -> list[str]:
 def _obstacles_at_creation(layer: Any) -> list[str]:
     """With none of these the layer opts out of XLA, though recurrent dropout may still keep it from cuDNN."""
     cell, tanh, sigmoid = layer.cell, keras.activations.tanh, keras.activations.sigmoid
-    accepts = internals.cudnn_takes
+    accepts = tf_internals.cudnn_takes
     accepted = {
         f'activation="{_name(cell.activation)}"': accepts(cell.activation, sigmoid),
         f'recurrent_activation="{_name(cell.recurrent_activation)}"': accepts(tanh, cell.recurrent_activation),
@@ -153,7 +145,7 @@ def _hindrance_to_xla(model: Any, recurrent: dict[Any, Layer], moved: tuple[str,
         return f"{unable[0].name} ({type(unable[0]).__name__}) opts out of XLA"
     if internals.jit_setting(model) is False:
         return "the model is compiled with jit_compile=False"
-    if internals.is_deterministic():
+    if tf_internals.is_deterministic():
         return "op determinism is enabled"
     if moved:
         return f"XLA compiles for one device, so {moved[0]} on the CPU needs jit_compile=False"

@@ -8,16 +8,16 @@ import tensorflow as tf
 
 from floodmark.analyzer.graph import Category, Tensor
 from floodmark.analyzer.units import HANDLE
-from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.batches import elements, shapes_in
-from floodmark.frontends.keras.shapes import Fact
-from floodmark.frontends.keras.trace import resident
-from floodmark.frontends.keras.weightless import LARGE_ELEMENTS
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.keras.on_tensorflow.shapes import Fact
+from floodmark.frontends.keras.residents import resident
 from floodmark.frontends.patching import wrap
-from floodmark.frontends.programs.dry_ops import mark_of
-from floodmark.frontends.programs.eager import Eager
-from floodmark.frontends.programs.hand_steps import HandStep, function_step
+from floodmark.frontends.pretending import LARGE_ELEMENTS
 from floodmark.frontends.programs.messages import Stage
+from floodmark.frontends.programs.on_tensorflow.dry_ops import mark_of
+from floodmark.frontends.programs.on_tensorflow.eager import Eager
+from floodmark.frontends.programs.on_tensorflow.hand_steps import HandStep, function_step
 from floodmark.frontends.programs.stages import Recorded, current_place
 
 _WORK_OF_A_CALL = 10
@@ -31,7 +31,7 @@ class _DrawsBatches(BaseException):
 class Functions:
     def __init__(self, eager: Eager) -> None:
         self._eager = eager
-        wrap(internals.CALL_FUNCTION, self._call)
+        wrap(tf_internals.CALL_FUNCTION, self._call)
         wrap((type(tf.function(lambda: None)), "__call__"), self._call_or_follow)
 
     def _call_or_follow(self, original: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -92,7 +92,7 @@ class Functions:
                 Tensor(formal.op.name, tuple(x.shape), _type(x), "inputs")
                 for formal, x in zip(graph.inputs, inputs, strict=False)
             ]
-            tracer = function_step(step, graph, variables, fed, batch, internals.is_jit_compiled(function))
+            tracer = function_step(step, graph, variables, fed, batch, tf_internals.is_jit_compiled(function))
             stage = Stage(step.kind, place, batch, "tf.function", self._eager.stages.gpus_by_hand)
             return Recorded(stage, tracer, held=eager.leftovers(), arrays=eager.holdings.results())
 

@@ -5,20 +5,19 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
-from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Tensor, rewired
 from floodmark.analyzer.runtime_choice import choose_runtime
 from floodmark.analyzer.settings import RuntimeName, Settings
 from floodmark.analyzer.step import Layer, Step
-from floodmark.frontends.keras import versions
-from floodmark.frontends.keras.attribution import inherit
-from floodmark.frontends.keras.gpu import Choice
-from floodmark.frontends.keras.tags import Tags
-from floodmark.frontends.keras.trace import Residents, to_graph
+from floodmark.frontends import versions
+from floodmark.frontends.attribution import inherit
+from floodmark.frontends.keras.on_tensorflow.gpu import Choice
+from floodmark.frontends.keras.on_tensorflow.tags import Tags
+from floodmark.frontends.keras.on_tensorflow.trace import to_graph
+from floodmark.frontends.keras.residents import Residents
+from floodmark.frontends.programs.follower import ROOT, refuse_changes
 from floodmark.frontends.programs.messages import StageKind
 from floodmark.frontends.programs.resizing import resize
-
-_ROOT = "step"  # owns what no layer does
 
 
 @dataclass(eq=False)
@@ -41,7 +40,7 @@ class HandStep:
 
     def settled(self) -> "HandStep":
         """It must not keep the program's models alive."""
-        return HandStep(self.tags.detached(_ROOT), [], self.batch, self.trains, self.has_loss)
+        return HandStep(self.tags.detached(ROOT), [], self.batch, self.trains, self.has_loss)
 
 
 def eager_step(step: HandStep, graph: Graph, residents: dict[Tensor, Tensor], batch: int) -> Callable[[Settings], Step]:
@@ -52,7 +51,7 @@ def eager_step(step: HandStep, graph: Graph, residents: dict[Tensor, Tensor], ba
     kept = Graph(ops, list(residents.values()), [tensors[y] for y in graph.outputs])
 
     def make(settings: Settings) -> Step:
-        _refuse_changes(settings)
+        refuse_changes(settings)
         graph = kept.copy()
         inherit(graph, step.tags.layers[0].name)
         made = _step(step, graph, batch, "tensorflow_eager", version, settings)
@@ -70,7 +69,7 @@ def function_step(
     version, step = versions.runtime_version(*step.roots[:1]), step.settled()
 
     def make(settings: Settings) -> Step:
-        _refuse_changes(settings)
+        refuse_changes(settings)
         runtime = choose_runtime(
             "keras", settings, compilable=is_compiled and not settings.place and (settings.gpus or 1) == 1
         )
@@ -90,6 +89,7 @@ def function_step(
 def _step(step: HandStep, graph: Graph, batch: int, runtime: RuntimeName, version: str, settings: Settings) -> Step:
     layers: list[Layer] = [replace(layer) for layer in step.tags.layers]
     made = Step(graph, "training" if step.trains else "inference", batch, runtime, version, 0, layers, "keras")
+    made.backend = "tensorflow"
     made.parameters = sum(prod(x.shape) for x in graph.inputs if x.category == "weights")
     made.warnings += versions.newer_versions()
     if settings.batch not in (None, batch):
@@ -97,15 +97,3 @@ def _step(step: HandStep, graph: Graph, batch: int, runtime: RuntimeName, versio
         made.assumptions.append(f"The step was followed at batch {batch:,}, and its tensors are scaled from there.")
     made.input_shapes = {x.name: x.shape for x in graph.inputs if x.category == "inputs"}
     return made
-
-
-def _refuse_changes(settings: Settings) -> None:
-    asked: dict[str, object] = {
-        "--dim": settings.dims,
-        "--input-shape": settings.input_shapes,
-        "An edit": settings.edits,
-    }
-    asked |= {"--optimizer": settings.optimizer, "--loss": settings.loss, "--precision": settings.precision}
-    for flag, given in asked.items():
-        if given:
-            raise FloodmarkError(f"{flag} cannot change a step that the program writes by hand. Change it in the code.")

@@ -1,5 +1,6 @@
 """Tells a user's code from the libraries', and names the line of it at which something failed."""
 
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends import text
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).resolve().parents[1]))
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).resolve().parent))
 
 
 @contextmanager
@@ -35,6 +36,12 @@ def describe(error: BaseException) -> str:
     message = text.normalise(str(error)).rpartition("Exception encountered: ")[2].partition("Arguments received")[0]
     message = " ".join(message.split())
     return f"{type(error).__name__}: {message[:300]}{'...' if len(message) > 300 else ''}".removesuffix(": ")
+
+
+def gist(error: Exception) -> str:
+    """Keras wraps the cause in colour codes, and follows it with every argument of the call."""
+    message = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split("Arguments received by")[0]
+    return f"{type(error).__name__}: {' '.join(message.split())[:400]}"
 
 
 @cache

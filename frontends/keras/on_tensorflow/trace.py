@@ -1,6 +1,5 @@
 """Traces one step of a built model into a Graph."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,35 +7,33 @@ import tensorflow as tf
 from keras import tree
 
 from floodmark.analyzer.collector import collector_paused
-from floodmark.analyzer.graph import Category, Graph, Phase, Tensor
+from floodmark.analyzer.graph import Graph, Phase, Tensor
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.pruning import prune
-from floodmark.frontends.keras import grappler, internals
-from floodmark.frontends.keras.attribution import inherit
-from floodmark.frontends.keras.compiling import slots_of, stored
-from floodmark.frontends.keras.convert import Converter, Value, value_of
-from floodmark.frontends.keras.folding import count_grouped_gradients
-from floodmark.frontends.keras.gpu import Choice
-from floodmark.frontends.keras.shapes import Fact
-from floodmark.frontends.keras.tags import Tags
+from floodmark.frontends.attribution import inherit
+from floodmark.frontends.keras.on_tensorflow import grappler
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
+from floodmark.frontends.keras.on_tensorflow.convert import Converter, Value, value_of
+from floodmark.frontends.keras.on_tensorflow.folding import count_grouped_gradients
+from floodmark.frontends.keras.on_tensorflow.gpu import Choice
+from floodmark.frontends.keras.on_tensorflow.shapes import Fact
+from floodmark.frontends.keras.on_tensorflow.tags import Tags
+from floodmark.frontends.keras.residents import Residents, resident
 
-Residents = dict[int, tuple[Any, Tensor]]  # TensorFlow variables with their tensors, by the id of the variable
 
-
-def trace(function: Callable[[Any], Any], data: Any) -> tuple[Any, Any]:
-    """The FuncGraph of `function` on a nest of TensorSpecs, and the specs of its result."""
-    specs, returned = tree.flatten(data), []
+def trace(function: Callable[[Any], Any], data: Any) -> Any:
+    """The FuncGraph of `function` on a nest of Specs."""
+    specs = tree.flatten(data)
 
     def step(*tensors: Any) -> Any:
         fed = iter(tensors)
         results = function(tree.pack_sequence_as(data, [spec and next(fed) for spec in specs]))
-        returned.append(tree.map_structure(lambda y: tf.type_spec_from_value(y) if tf.is_tensor(y) else None, results))
         return [y for y in tree.flatten(results) if tf.is_tensor(y)]
 
     signature = [tf.TensorSpec(spec.shape, spec.dtype) for spec in specs if spec is not None]
-    traced = internals.traced(step, signature)
+    traced = tf_internals.traced(step, signature)
     _forget_custom_gradients(traced)
-    return traced, returned[0]
+    return traced
 
 
 def _forget_custom_gradients(traced: Any) -> None:
@@ -45,7 +42,7 @@ def _forget_custom_gradients(traced: Any) -> None:
         if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
             name = op.node_def.attr["_gradient_op_type"].s.decode()
             if name.startswith("CustomGradient-"):
-                internals.forget_gradient(name)
+                tf_internals.forget_gradient(name)
 
 
 @collector_paused()
@@ -96,40 +93,3 @@ def _read_tags(graph: Graph, tags: Tags, phase: Phase) -> None:
         tags.read(op, phase)
         if op.body is not None:
             _read_tags(op.body, tags, op.phase)
-
-
-def variables_of(layers: list[Any], optimizers: list[Any], tags: Tags) -> Residents:
-    """The weights and slots, used by this step or not.
-
-    Any other variable that the step uses, such as a metric's or a seed, counts as scratch.
-    """
-    weights = [weight for layer in layers for weight in layer.weights]
-    found = [resident(stored(weight), _path(weight), "weights", tags.owner(stored(weight))) for weight in weights]
-    # An optimizer names a slot after its variable.
-    owners = {tensor.name.replace("/", "_"): tensor.layer for _, tensor in found}
-    for optimizer in optimizers:
-        for slot in slots_of(optimizer):
-            words = re.split("[/_]", slot.name.removesuffix(":0"))
-            stems = ("_".join(words[first : len(words) - last]) for first in range(3) for last in range(4))
-            layer = next((owners[stem] for stem in stems if stem in owners), "")
-            found.append(resident(stored(slot), _path(slot), "optimizer_state", layer))
-    return {id(variable): (variable, tensor) for variable, tensor in found}
-
-
-def resident(variable: Any, name: str, category: Category, layer: str) -> tuple[Any, Tensor]:
-    return variable, Tensor(name, tuple(variable.shape), variable.dtype.name, category, layer)
-
-
-def _path(variable: Any) -> str:
-    return str(getattr(variable, "path", None) or variable.name.removesuffix(":0"))
-
-
-def batch_tensors(data: Any, layers: set[str]) -> list[Tensor]:
-    parts = data if isinstance(data, tuple) else (data,)
-    tensors = []
-    for part_name, part in zip(("input", "labels", "sample_weights"), parts, strict=False):
-        for spec in filter(None, tree.flatten(part)):
-            layer = spec.name if spec.name in layers else ""
-            tensors.append(Tensor(spec.name or part_name, tuple(spec.shape), spec.dtype.name, "inputs", layer))
-            tensors[-1].role = "labels" if "labels" in (part_name, spec.name) else None
-    return tensors

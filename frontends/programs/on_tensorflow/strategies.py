@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from floodmark.frontends.keras.user_code import is_users
 from floodmark.frontends.patching import wrap
 from floodmark.frontends.programs.stages import Stages, current_place
+from floodmark.frontends.user_code import is_users
 
 
 class Strategies:

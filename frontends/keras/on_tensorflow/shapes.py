@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Shape
-from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
 
 # Shapes, axes and loop bounds are this small.
 MAX_KNOWN_ELEMENTS = 64
@@ -78,7 +78,7 @@ class Shapes:
         try:
             with self.scratch.as_default():
                 stand_ins = [self._stand_in(x) for x in inputs]
-                op = internals.add_op(self.scratch, node.op, stand_ins, attrs)
+                op = tf_internals.add_op(self.scratch, node.op, stand_ins, attrs)
         except (ValueError, tf.errors.OpError) as error:
             raise _unsized(node, "its inputs' sizes depend on values") from error
         if all(y.shape.is_fully_defined() for y in op.outputs):
@@ -100,7 +100,7 @@ class Shapes:
             else:
                 self.stand_ins[key] = x = tf.compat.v1.placeholder(fact.dtype, fact.shape)
                 if fact.dtype == tf.resource and fact.items:
-                    internals.describe_handle(x, fact.items[0].shape, fact.items[0].dtype)
+                    tf_internals.describe_handle(x, fact.items[0].shape, fact.items[0].dtype)
         return self.stand_ins[key]
 
     def _compute(self, op: Any, inputs: list[Fact]) -> list[Fact] | None:
@@ -109,7 +109,7 @@ class Shapes:
         attrs = tuple(part for attr in op.op_def.attr for part in (attr.name, op.get_attr(attr.name)))
         try:
             values = [tf.constant(fact.value, fact.dtype) for fact in inputs]
-            results = internals.run_op(op.type, len(op.outputs), values, attrs)
+            results = tf_internals.run_op(op.type, len(op.outputs), values, attrs)
         except tf.errors.OpError:
             return None
         facts = [Fact(tuple(y.shape), y.dtype) for y in results]

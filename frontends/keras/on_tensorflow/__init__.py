@@ -1,0 +1,1 @@
+"""Keras on TensorFlow: its step is traced into a TensorFlow graph."""

@@ -1,0 +1,1 @@
+"""Follows what a program does with TensorFlow itself."""
