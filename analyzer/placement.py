@@ -71,10 +71,11 @@ def is_fed(tensor: Tensor) -> bool:
     return tensor.category in (None, "inputs", "dataset")
 
 
-def place(graph: Graph, default: Device, kernel_of: KernelLookup) -> Graph:
+def place(graph: Graph, default: Device, kernel_of: KernelLookup, holds_batch: bool = True) -> Graph:
     """A copy of the graph, placed as a framework does it on a machine with a GPU.
 
     The batch starts on the host. Weights and slots lie where they are asked to, or on the host if only it reads them.
+    With `holds_batch`, the caller keeps the batch's copy on the GPU until the step returns.
     """
     graph = graph.copy()
     placer, readers = _Placer(default, kernel_of), graph.readers()
@@ -84,8 +85,8 @@ def place(graph: Graph, default: Device, kernel_of: KernelLookup) -> Graph:
         if tensor in readers and all(placer.side_of(op, tensor) == HOST for op in readers[tensor]):
             tensor.device = HOST
     copies = placer.place_ops(graph)
-    # The caller holds the batch's copy on the GPU until the step returns.
-    graph.outputs += [copies[t, default] for t in graph.inputs if (t, default) in copies and is_fed(t)]
+    if holds_batch:
+        graph.outputs += [copies[t, default] for t in graph.inputs if (t, default) in copies and is_fed(t)]
     return graph
 
 

@@ -223,7 +223,8 @@ def test_the_batch_is_on_both_devices_and_the_temporaries_are_one_allocation():
     execution = t.run(t.total(t.matmul(x, weights)))
     assert execution.transfer_bytes == execution.timeline.peak(HOST) == 400
     assert execution.demands[GPU].high == 400 + 400 + 4 + 400
-    assert execution.demands[GPU].allocator == 512 + 512 + 256 + 512
+    # The weight lands behind its two temporaries. Their hole takes the batch and the result, but not the product.
+    assert execution.demands[GPU].allocator == 3 * 512 + 512
 
 
 def test_an_op_without_a_rule_keeps_its_output_and_is_named():

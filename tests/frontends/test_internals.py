@@ -66,6 +66,17 @@ def test_the_library_goes_through_the_hook(hook, action, tmp_path, monkeypatch):
         action()
 
 
+@pytest.mark.parametrize("hook", internals.LACKS_GPU)
+def test_a_convolution_transposes_channels_first_only_without_a_gpu(hook):
+    def op_types(lacks_gpu):
+        layer = keras.layers.Conv2D(2, 3, data_format="channels_first")
+        layer.build((1, 3, 8, 8))
+        with wrapped_here(hook, lambda _: lacks_gpu):
+            return {op.type for op in internals.traced(layer, [tf.TensorSpec((1, 3, 8, 8))]).get_operations()}
+
+    assert op_types(True) != op_types(False)
+
+
 def test_eager_ops():
     def refuse(*arguments):
         raise internals.TakeSlowPath

@@ -28,7 +28,8 @@ _HEADROOM = 1.05
 class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
-        self._graph = plan(step.graph, settings.card, settings.gpus or 1)
+        # A function receives its batch from the host as it does any other tensor, and lets go after the last reader.
+        self._graph = plan(step.graph, settings.card, settings.gpus or 1, holds_batch=step.framework is None)
         self._executor = Executor(self._graph, settings.compute_device)
 
     @cached_property

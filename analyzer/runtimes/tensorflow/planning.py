@@ -15,7 +15,7 @@ from floodmark.analyzer.verify import apply_rule
 _NOMINAL_MEMORY = 256 * MIB  # what the CPU device tells Grappler, whatever the machine has
 
 
-def plan(traced: Graph, card: Card | None, gpus: int = 1, is_optimized: bool = True) -> Graph:
+def plan(traced: Graph, card: Card | None, gpus: int = 1, is_optimized: bool = True, holds_batch: bool = True) -> Graph:
     """Grappler, which rewrites large sums, does not see an eager step."""
     graph = traced.copy()
     if gpus > 1:
@@ -23,7 +23,7 @@ def plan(traced: Graph, card: Card | None, gpus: int = 1, is_optimized: bool = T
     mark_sharing(graph)  # before placement: a view lies where its source does
     if card:
         apply_rule(cudnn.size_reserve, graph.walk())
-        graph = place(graph, GPU, gpu_kernel)
+        graph = place(graph, GPU, gpu_kernel, holds_batch)
     if is_optimized:
         memory = card.memory_bytes - reserve_bytes(card) if card else _NOMINAL_MEMORY
         accumulate_large_sums(graph, GPU if card else HOST, memory)
