@@ -166,7 +166,7 @@ def test_building():
     kernel = dense.kernel
     assert (kernel.value.dtype, internals.shape_to_initialize(lambda: kernel)) == (tf.float16, (3, 2))
     internals.set_scope_name(relu := keras.layers.ReLU(), "other")
-    assert "other/" in internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name
+    assert internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name.startswith("other")
 
 
 def test_the_state_of_a_session():
