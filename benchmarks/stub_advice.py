@@ -10,7 +10,7 @@ from pathlib import Path
 import floodmark
 from benchmarks.keras_advice import changed_builder, show
 from benchmarks.keras_runs import MODELS
-from benchmarks.stub_runs import on_stub
+from benchmarks.stub_runs import on_stub, recorded
 
 CASES = [("reference.py:tagger_relu", 8, ("xla_off", "cudnn")), ("gpu.py:recommender", 1024, ("place",))]
 CASES += [("reference.py:wide_mlp", 64, ("place",))]
@@ -38,6 +38,14 @@ def measure(target: str, batch: int) -> dict:
     return on_stub((), "measure_fit.py", target, "training", batch, "--as-compiled")
 
 
+def before_change(model: str, batch: int) -> int:
+    """The stub cannot run a loop that XLA has compiled, so the compiler's own figure comes first."""
+    for case in recorded("xla_cases"):
+        if (case["model"], case["mode"], case["batch"], case["card"]) == (model, "training", batch, "T4"):
+            return case["bytes"]
+    return measure(str(MODELS / model), batch)["bytes"]
+
+
 def changed(row: dict, target: str, folder: Path) -> str:
     if row["kind"] != "place":
         return changed_builder(row["code"], target, folder)
@@ -52,7 +60,7 @@ def main(wanted: list[str]) -> None:
         if kinds := [kind for kind in kinds if kind in wanted or not wanted]:
             target = str(MODELS / model)
             rows = floodmark.advise(target, batch=batch, device="T4").to_dict()["advice"]
-            before = measure(target, batch)["bytes"]
+            before = before_change(model, batch)
             for row in (next(row for row in rows if row["kind"] == kind) for kind in kinds):
                 with tempfile.TemporaryDirectory() as folder:
                     after = measure(changed(row, target, Path(folder)), batch)["range"]

@@ -1,6 +1,6 @@
 """Runs of the real runtimes on the stub GPU, and the records that are kept of them.
 
-STUB_GPU_PYTHON names a Python with what docs/gpus.md lists for the stub.
+STUB_GPU_PYTHON names a Python with what docs/gpu-accuracy.md lists for the stub.
 """
 
 import json
@@ -21,7 +21,7 @@ Case = dict[str, Any]
 def on_stub(card: Iterable[object], meter: str, *arguments: object) -> Any:
     """The meter's JSON. `card` has the options of run.py."""
     if not (python := os.environ.get("STUB_GPU_PYTHON")):
-        raise SystemExit("Set STUB_GPU_PYTHON: see docs/gpus.md.")
+        raise SystemExit("Set STUB_GPU_PYTHON: see docs/gpu-accuracy.md.")
     command = [python, STUB / "run.py", *card, "--", python, STUB / meter, *arguments]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
