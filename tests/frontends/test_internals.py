@@ -169,7 +169,7 @@ def test_building():
     kernel = dense.kernel
     assert (kernel.value.dtype, tf_internals.shape_to_initialize(lambda: kernel)) == (tf.float16, (3, 2))
     tf_internals.set_scope_name(relu := keras.layers.ReLU(), "other")
-    assert "other/" in tf_internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name
+    assert tf_internals.traced(relu, [tf.TensorSpec((1,))]).get_operations()[-2].name.startswith("other")
 
 
 def test_the_state_of_a_session():

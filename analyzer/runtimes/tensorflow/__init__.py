@@ -21,14 +21,15 @@ from floodmark.analyzer.timeline import Timeline
 
 _CPU_UNCERTAINTY = 0.1  # see docs/accuracy.md
 _GPU_UNCERTAINTY = 0.1
-# A safety margin, for the holes of an order that no sample had. What it costs and prevents is in docs/gpus.md.
+# A safety margin, for the holes of an order that no sample had. See docs/gpu-accuracy.md.
 _HEADROOM = 1.05
 
 
 class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
-        self._graph = plan(step.graph, settings.card, settings.gpus or 1)
+        # A function receives its batch from the host as it does any other tensor, and lets go after the last reader.
+        self._graph = plan(step.graph, settings.card, settings.gpus or 1, holds_batch=step.framework is None)
         self._executor = Executor(self._graph, settings.compute_device)
 
     @cached_property
