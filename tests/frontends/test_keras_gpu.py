@@ -18,6 +18,7 @@ from floodmark.analyzer.cards import find_card
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
 from floodmark.frontends.keras import gpu
+from floodmark.frontends.keras.recipes import on_cpu
 from floodmark.frontends.keras.tags import Tags
 
 REFERENCE = Path(__file__).parents[2] / "benchmarks" / "models" / "reference.py"
@@ -161,3 +162,13 @@ def test_an_op_with_no_gpu_kernel_runs_on_the_host_and_nothing_is_printed(capfd)
     assert {op["device"] for op in report["ops"] if op["type"] == "LookupTableFindV2"} == {"cpu"}
     assert any("run on the host: LookupTableFindV2" in sentence for sentence in report["assumptions"])
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_recipe_for_the_cpu_pins_every_op_on_a_weight_or_its_gradient():
+    model = keras.Sequential([keras.Input((7,)), on_cpu.OnCpu(keras.layers.Dense(5))])
+    model.compile(on_cpu.beside_weights(keras.optimizers.Adam()), "mse", jit_compile=False)
+    model.optimizer.build(model.trainable_variables)
+    batch = tf.TensorSpec((4, 7)), tf.TensorSpec((4, 5))
+    ops = tf.function(model.train_step).get_concrete_function(batch).graph.get_operations()
+    readers = [op for op in ops if any(x.shape == (7, 5) for x in op.inputs)]
+    assert {op.device[-5:] for op in readers} == {"CPU:0"}

@@ -19,7 +19,7 @@ class OnCpu(keras.layers.Wrapper):
     def call(self, x: Any) -> Any:
         @tf.custom_gradient
         def run(x: Any) -> Any:
-            with tf.device("CPU:0"), tf.GradientTape() as tape:
+            with tf.GradientTape() as tape:
                 tape.watch([x] if x.dtype.is_floating else [])
                 y = self.layer(x)
 
@@ -30,7 +30,8 @@ class OnCpu(keras.layers.Wrapper):
 
             return y, backward
 
-        return run(x)
+        with tf.device("CPU:0"):  # custom_gradient itself reads the weights
+            return run(x)
 
 
 def beside_weights(optimizer: Any) -> Any:
@@ -46,4 +47,5 @@ def beside_weights(optimizer: Any) -> Any:
             update(gradient, variable, learning_rate)
 
     optimizer.add_variable_from_reference, optimizer.update_step = add_variable_from_reference, update_step
+    vars(optimizer)["_all_reduce_sum_gradients"] = list  # on one card, this only copies the gradients there
     return optimizer
