@@ -27,7 +27,7 @@ def function_bytes(step: Step) -> int:
     )
 
 
-def tensorflow_process(step: Step, has_card: bool) -> int:
+def process_bytes(step: Step, has_card: bool) -> int:
     return (step.process_bytes or TENSORFLOW_PROCESS) + function_bytes(step) + CUDA_LIBRARIES * has_card
 
 

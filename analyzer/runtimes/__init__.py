@@ -17,6 +17,10 @@ def runtime_for(step: Step, settings: Settings) -> Runtime:
             from floodmark.analyzer.runtimes.tensorflow.eager import TensorFlowEager
 
             return TensorFlowEager(step, settings)
+        case "xla" if step.backend == "jax":
+            from floodmark.analyzer.runtimes.xla.jax import Jax
+
+            return Jax(step, settings)
         case "xla":
             from floodmark.analyzer.runtimes.xla import Xla
 

@@ -51,12 +51,12 @@ def changes(analysis: Analysis) -> Iterator[Change]:
         yield from _labels_and_logits(step)
         yield from recomputations(analysis)
         yield from _lighter_optimizer(step)
-    if step.runtime == "xla":
+    if step.runtime == "xla" and step.backend == "tensorflow":
         edit = edits.TurnXlaOff(_arguments(step))
         yield Change("xla_off", "Turn XLA off", "time: no fused kernels", 1, code.code_for(edit), _free_runtime(edit))
     if step.mode == "training":
         yield from _chunks(step)
-    if analysis.settings.card:
+    if analysis.settings.card and step.backend == "tensorflow":
         yield from _on_cpu(analysis)
 
 
@@ -188,7 +188,8 @@ def _chunks(step: Step) -> Iterator[Change]:
         if chunks > 1:
             edit = edits.ChunkHead(head.name, chunks)
             cost = "a custom training step, which leaves out metrics and regularizers"
-            yield _change("chunks", f"Compute {head.name} and the loss in {chunks} chunks", cost, 1, edit, [head])
+            title, text = f"Compute {head.name} and the loss in {chunks} chunks", code.code_for(edit, step.backend)
+            yield Change("chunks", title, cost, 1, text, with_edit(edit), (head.name,))
 
 
 def _on_cpu(analysis: Analysis) -> Iterator[Change]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from floodmark.analyzer.settings import Edit
 from floodmark.frontends.keras import edits
-from floodmark.frontends.keras.recipes import source_of
+from floodmark.frontends.keras.recipes import for_backend, source_of
 
 MIXED_PRECISION = """\
 # Before the model is built:
@@ -27,7 +27,7 @@ optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
 optimizer = type(optimizer).from_config({{**optimizer.get_config(), "gradient_accumulation_steps": {steps}}})"""
 
 
-def code_for(edit: Edit) -> str:
+def code_for(edit: Edit, backend: str | None = None) -> str:
     match edit:
         case edits.UseOptimizer(name, arguments):
             return _lines("import keras\n", _compile(arguments, optimizer=f"keras.optimizers.{name}()"))
@@ -50,17 +50,19 @@ def code_for(edit: Edit) -> str:
             shape = [f"batch_shape={batch_shape!r}"] if batch_shape else []
             return _rebuild("reconfigure", [repr(list(names)), repr(dict(wanted)), *shape], arguments)
         case edits.Recompute(segments, arguments):
-            return _rebuild("recompute", [repr(list(segments))], arguments)
+            wrapper = source_of(for_backend("recomputed", backend))
+            rest = _rebuild("recompute", [repr(list(segments)), "Recomputed"], arguments)
+            return f"{wrapper}\n{rest.removeprefix('import keras')}"
         case edits.ChunkHead(name, chunks):
-            return _rebuild("chunk_head", [repr(name), f"chunks={chunks}"], None)
+            return _rebuild("chunk_head", [repr(name), f"chunks={chunks}"], None, for_backend("chunk_head", backend))
     raise TypeError(f"{edit!r} is no change to a Keras model")
 
 
-def _rebuild(recipe: str, operands: Sequence[str], arguments: edits.CompileArguments) -> str:
-    call = f"{recipe}(model, {', '.join(operands)})"
+def _rebuild(recipe: str, operands: Sequence[str], arguments: edits.CompileArguments, module: str = "") -> str:
+    source, call = source_of(module or recipe), f"{recipe}(model, {', '.join(operands)})"
     if arguments is None:
-        return _lines(f"{source_of(recipe)}\n\n", f"model = {call}")
-    return _lines(f"{source_of(recipe)}\n\n", f"old, model = model, {call}", _compile(arguments, "old"), "del old")
+        return _lines(f"{source}\n\n", f"model = {call}")
+    return _lines(f"{source}\n\n", f"old, model = model, {call}", _compile(arguments, "old"), "del old")
 
 
 def _compile(arguments: edits.CompileArguments, like: str = "model", **changed: str) -> str:

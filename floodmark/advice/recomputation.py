@@ -1,5 +1,6 @@
 """Chooses stretches of a Keras model whose activations are computed again in the backward pass."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
@@ -12,6 +13,7 @@ from floodmark.frontends.keras.edits import Recompute
 
 REBUILDABLE = ("Functional", "Sequential")  # the models whose wiring is known
 _SEGMENTS = 6
+_DRAWS = re.compile("Random|rand|bernoulli|dropout|normal_|normal$|uniform")
 
 
 def recomputations(analysis: Analysis) -> Iterator[Change]:
@@ -26,7 +28,7 @@ def recomputations(analysis: Analysis) -> Iterator[Change]:
         if life.category == "activations" and life.last_reader and life.last_reader.phase == "backward":
             kept[life.layer] += life.nbytes
     # A random layer would draw other numbers the second time, and an embedding's input has no gradient.
-    once = {op.layer for op in step.graph.walk() if "Random" in op.type}
+    once = {op.layer for op in step.graph.walk() if _DRAWS.search(op.type)}
     once.update(layer.name for layer in layers if layer.type == "Embedding")
     segments = _segments([layer for layer in layers if layer.fed_by], kept, once)
     usable = [segment for segment in segments[:-1] if once.isdisjoint(layer.name for layer in segment)]
@@ -58,7 +60,8 @@ def _change(analysis: Analysis, segments: list[list[Layer]], chosen: list[list[L
     layers = [layer for segment in segments if segment in chosen for layer in segment]
     edit = Recompute(plan, analysis.step.compile_arguments)
     cost = "time: those layers run forward twice"
-    if any(layer.type == "BatchNormalization" for layer in layers):
+    backend = analysis.step.backend
+    if backend == "tensorflow" and any(layer.type == "BatchNormalization" for layer in layers):
         cost += ", and batch normalization updates its averages twice"
     title = f"Recompute the activations of {len(layers):,} layers, from {layers[0].name} to {layers[-1].name}"
-    return Change("recompute", title, cost, 1, code_for(edit), with_edit(edit), tuple(layer.name for layer in layers))
+    return Change("recompute", title, cost, 1, code_for(edit, backend), with_edit(edit), tuple(x.name for x in layers))

@@ -1,12 +1,13 @@
 """Applies an edit to a model. Tests hold each case to the code that the advice prints for it."""
 
+from importlib import import_module
 from typing import Any
 
 import keras
 
 from floodmark.analyzer.settings import Edit
 from floodmark.frontends.keras import edits
-from floodmark.frontends.keras.recipes.chunk_head import chunk_head
+from floodmark.frontends.keras.recipes import for_backend
 from floodmark.frontends.keras.recipes.pool import pool
 from floodmark.frontends.keras.recipes.recompute import recompute
 from floodmark.frontends.keras.recipes.reconfigure import reconfigure
@@ -40,10 +41,14 @@ def edited(model: Any, edit: Edit) -> Any:
         case edits.Reconfigure(names, wanted, batch_shape, arguments):
             return _compiled(reconfigure(model, list(names), dict(wanted), batch_shape), model, arguments)
         case edits.Recompute(segments, arguments):
-            return _compiled(recompute(model, list(segments)), model, arguments)
+            return _compiled(recompute(model, list(segments), _own("recomputed").Recomputed), model, arguments)
         case edits.ChunkHead(name, chunks):
-            return chunk_head(model, name, chunks)
+            return _own("chunk_head").chunk_head(model, name, chunks)
     raise TypeError(f"{edit!r} is no change to a Keras model")
+
+
+def _own(recipe: str) -> Any:
+    return import_module(f"floodmark.frontends.keras.recipes.{for_backend(recipe, keras.backend.backend())}")
 
 
 def _compiled(model: Any, like: Any, arguments: edits.CompileArguments, **changed: Any) -> Any:

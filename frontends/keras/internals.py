@@ -5,6 +5,7 @@ Ruff refuses private names in any other module, and a test holds each of these t
 
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -88,7 +89,7 @@ def symbolic_outputs(model: Any) -> Any:
 def shapes_built_for(layer: Any) -> Any:
     if is_keras_2(layer):
         shape = layer._build_input_shape
-        return tuple(shape) if isinstance(shape, tf.TensorShape | tuple) else None
+        return tuple(shape) if isinstance(shape, sys.modules["tensorflow"].TensorShape | tuple) else None
     return next(iter((layer._build_shapes_dict or {}).values()), None)
 
 
@@ -144,6 +145,21 @@ def set_value(variable: Any, value: Any) -> None:
 
 def raw_value(variable: Any) -> Any:
     return variable._value
+
+
+def variable_class_without_storage(value_of: Callable[[Any], Any]) -> type:
+    """For an existing variable to take on. Reading asks `value_of`, and writing does nothing outside a traced step."""
+
+    def assign(variable: Any, value: Any) -> Any:
+        return keras.Variable.assign(variable, value) if backend.in_stateless_scope() else value
+
+    return type("Variable", (keras.Variable,), {"_value": property(value_of, lambda *_: None), "assign": assign})
+
+
+def jax_hooks(function: str) -> list[Hook]:
+    """For "_is_gpu_available" and "_can_use_flash_attention". An older Keras has no LSTM from cuDNN."""
+    modules = (sys.modules.get(f"keras.src.backend.jax.{name}") for name in ("rnn", "nn", "ops.nn"))
+    return [(module, function) for module in modules if hasattr(module, function)]
 
 
 def layout_of(variable: Any, distribution: Any) -> Any:

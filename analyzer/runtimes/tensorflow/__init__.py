@@ -8,7 +8,7 @@ from floodmark.analyzer.cards import reserve_bytes
 from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.host import tensorflow_process
+from floodmark.analyzer.host import process_bytes
 from floodmark.analyzer.placement import transfer_bytes
 from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
@@ -27,7 +27,7 @@ _HEADROOM = 1.05
 
 class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
-        self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
+        self._card, self._process = settings.card, process_bytes(step, bool(settings.card))
         # A function receives its batch from the host as it does any other tensor, and lets go after the last reader.
         self._graph = plan(step.graph, settings.card, settings.gpus or 1, holds_batch=step.framework is None)
         self._executor = Executor(self._graph, settings.compute_device)

@@ -6,7 +6,7 @@ Python holds each input while its op runs, so no kernel works in place.
 from collections.abc import Sequence
 
 from floodmark.analyzer.graph import RELEASE, Graph, Op
-from floodmark.analyzer.host import tensorflow_process
+from floodmark.analyzer.host import process_bytes
 from floodmark.analyzer.placement import transfer_bytes
 from floodmark.analyzer.runtime import Execution
 from floodmark.analyzer.runtimes.tensorflow import demands
@@ -25,7 +25,7 @@ class TensorFlowEager:
                 ops.append(op)
             elif ops:
                 ops[-1].plan.holds += tuple(op.inputs)
-        self._card, self._process = settings.card, tensorflow_process(step, bool(settings.card))
+        self._card, self._process = settings.card, process_bytes(step, bool(settings.card))
         graph = Graph(ops, step.graph.inputs, step.graph.outputs)
         self._graph = plan(graph, settings.card, settings.gpus or 1, is_optimized=False)
         self._executor = Executor(self._graph, settings.compute_device)

@@ -1,4 +1,4 @@
-"""A Keras step as XLA compiles it for a GPU. docs/xla.md describes the passes."""
+"""A step as XLA compiles it for a GPU. docs/xla.md describes the passes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from floodmark.analyzer.creation import create_residents, creation_notes
 from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.host import tensorflow_process
+from floodmark.analyzer.host import process_bytes
 from floodmark.analyzer.placement import COPY_TO_GPU, copy_op, is_fed, transfer_bytes, uses_host
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.runtime import Demand, Execution
@@ -26,6 +26,7 @@ from floodmark.analyzer.timeline import Timeline
 from floodmark.analyzer.units import MIB
 
 _UNCERTAINTY = 0.1  # nine in ten of the cases in docs/xla.md are this close
+_CONVOLUTIONS = ("conv2d", "conv3d", "depthwiseconv", "conv_general")
 
 
 class Xla:
@@ -38,8 +39,8 @@ class Xla:
         if uses_host(step.graph):
             raise FloodmarkError("XLA compiles a step for one device. Use --place with --runtime tensorflow.")
         announce("Compiling as XLA does")
-        self._card, self._convolves = settings.card, any("Conv" in op.type for op in step.graph.walk())
-        self._process = tensorflow_process(step, has_card=True)
+        self._card, self._convolves = settings.card, any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk())
+        self._process = process_bytes(step, has_card=True)
         self._lowering = Lowering(self._card.compute_capability)
         computation = self._lowering.lower(step.graph)
         drop_dead_state(computation)

@@ -33,7 +33,9 @@ class Builder:
         dtype = self.native(dtype or operands[0].dtype)
         if opcode in ("update", "scatter"):
             operands = [stored(operands[0]), *operands[1:]]
-        key = (opcode, frozenset(operands) if detail in _COMMUTATIVE else tuple(operands), shape, dtype, detail, axes)
+        scope = self.op.attrs.get("scope") if opcode not in ("constant", "broadcast", "reshape") else None
+        read = frozenset(operands) if detail in _COMMUTATIVE else tuple(operands)
+        key = opcode, read, shape, dtype, detail, axes, scope
         if key not in self._made:
             self._made[key] = Instruction(opcode, list(operands), shape, dtype, self.op, detail, axes)
         return self._made[key]

@@ -43,14 +43,14 @@ class Instruction:
     operands: list[Instruction]
     shape: Shape
     dtype: str
-    origin: Op  # the TensorFlow op, which gives the name, layer and phase
+    origin: Op  # the framework's op, which gives the name, layer and phase
     detail: Hashable = None
     axes: tuple[int, ...] = ()
     body: Computation | None = None
     layout: tuple[int, ...] | None = None  # dimensions from major to minor; None is their own order
     argument: Tensor | None = None  # the step's input that it is, or is a rearranged copy of
     stacked: bool = False  # a list, with a timestep in each row
-    sealed: bool = False  # it crosses the edge of a conditional, so no reader fuses with it
+    sealed: bool = False  # it crosses the edge of a conditional or a barrier, so no reader fuses with it
     elements: int = field(init=False)
     nbytes: int = field(init=False)
 

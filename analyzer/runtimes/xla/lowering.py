@@ -1,4 +1,4 @@
-"""Writes a TensorFlow graph in HLO: variables become parameters and results, and calls and branches are inlined."""
+"""Writes a graph in HLO: variables become parameters and results, and calls and branches are inlined."""
 
 from __future__ import annotations
 

@@ -11,3 +11,8 @@ def source_of(recipe: str) -> str:
     """Without the module's docstring. Reading it needs no TensorFlow."""
     text = files(__name__).joinpath(f"{recipe}.py").read_text(encoding="utf-8")
     return "\n".join(text.splitlines()[ast.parse(text).body[0].end_lineno :]).strip()
+
+
+def for_backend(recipe: str, backend: str | None) -> str:
+    """For "recomputed" and "chunk_head". TensorFlow needs a tape of its own to keep the order that saves the memory."""
+    return recipe if backend in ("jax", "torch") else f"{recipe}_by_tape"

@@ -75,10 +75,10 @@ def _sum_of(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
         if x.dtype == HANDLE:
             x.resize(known.shape, known.dtype)
             x.origin = op
-    return reduce(lambda total, x: _add(b, total, x), xs)
+    return reduce(lambda total, x: accumulate(b, total, x), xs)
 
 
-def _add(b: Builder, one: Instruction, other: Instruction) -> Instruction:
+def accumulate(b: Builder, one: Instruction, other: Instruction) -> Instruction:
     """What is written into zeros and then added to a tensor goes straight into that tensor."""
     for total, term in ((one, other), (other, one)):
         if term.opcode in ("update", "scatter") and term.operands[0].is_filled_with(0) and total.shape == term.shape:
@@ -126,7 +126,7 @@ def _reduction(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     return b.map("convert", y, dtype=result.dtype)
 
 
-def _running_total(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
+def running_total(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     return b.add("window", xs[:1], xs[0].shape, detail=(16, op.name))  # XLA sums in blocks of 16
 
 
@@ -179,7 +179,7 @@ RULES: dict[str, Rule] = {
     "BiasAddGrad": _bias_gradient,
     "Sum Mean Max Min Prod All Any ArgMax ArgMin": _reduction,
     "L2Loss": lambda b, op, xs: b.reduce("Sum", _square(b, op, xs), range(len(xs[0].shape))),
-    "Cumsum Cumprod": _running_total,
+    "Cumsum Cumprod": running_total,
     "Softmax LogSoftmax": _softmax,
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
     "OneHot": _one_hot,

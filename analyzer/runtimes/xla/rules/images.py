@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     image, weights = xs
     result = op.outputs[0].shape
-    return _cudnn(b, op, "forward", [_evenly_padded(b, op, image, weights.shape, result), weights], result)
+    return cudnn(b, op, "forward", [_evenly_padded(b, op, image, weights.shape, result), weights], result)
 
 
 def _filter_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     image, _, gradient = xs
     shape = op.outputs[0].shape
-    return _cudnn(b, op, "filter_gradient", [_evenly_padded(b, op, image, shape, gradient.shape), gradient], shape)
+    return cudnn(b, op, "filter_gradient", [_evenly_padded(b, op, image, shape, gradient.shape), gradient], shape)
 
 
 def _input_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
@@ -34,17 +34,17 @@ def _input_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     grouped = op.type.startswith("Depthwise") or weights.shape[-2] != shape[channel_axis(op, gradient)]
     if not grouped and (prod(weights.shape[:-2]) > 1 or prod(strides) > 1):
         padded = _even_shape(op, shape, weights.shape, gradient.shape, axes)
-        return b.move("slice", [_cudnn(b, op, "input_gradient", [gradient, weights], padded)], shape, None)
+        return b.move("slice", [cudnn(b, op, "input_gradient", [gradient, weights], padded)], shape, None)
     # These run as forward convolutions, over a gradient with zeros between its elements where there is a stride.
     if prod(strides) > 1:
         spread = list(gradient.shape)
         for axis, width in zip(axes, weights.shape, strict=False):
             spread[axis] = shape[axis] + width - 1
         gradient = b.move("pad", [gradient], tuple(spread), None)
-    return _cudnn(b, op, "forward", [gradient, weights], shape)
+    return cudnn(b, op, "forward", [gradient, weights], shape)
 
 
-def _cudnn(b: Builder, op: Op, kind: str, operands: list[Instruction], shape: Shape) -> Instruction:
+def cudnn(b: Builder, op: Op, kind: str, operands: list[Instruction], shape: Shape) -> Instruction:
     """HeuristicLayoutAssignment in the GPU's layout_assignment.cc picks channels first or last."""
     image = operands[0]
     channels, spatial = channel_axis(op, image), _spatial_axes(op, image)
@@ -78,12 +78,11 @@ def _pool(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     return b.map("divide", y, b.like(y, prod(op.attrs["ksize"]))) if op.type.startswith("Avg") else y
 
 
-def _max_pool_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
+def scatter_to_maxima(b: Builder, op: Op, image: Instruction, gradient: Instruction, window: Shape) -> Instruction:
     """XLA finds each maximum again, with an int32 array for each of its coordinates."""
-    image, _, gradient = xs
     words = 1 + len(image.shape)
     places = b.add(
-        "argwindow", [image], (words, gradient.elements), "int32", (prod(op.attrs["ksize"]) / words, op.name)
+        "argwindow", [image], (words, gradient.elements), "int32", (prod(window) / words, op.name)
     )
     return b.add("scatter", [b.like(image, 0), gradient, places], image.shape)
 
@@ -114,7 +113,7 @@ RULES: dict[str, Rule] = {
     "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter": _filter_gradient,
     "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput": _input_gradient,
     "MaxPool MaxPool3D AvgPool AvgPool3D": _pool,
-    "MaxPoolGrad MaxPool3DGrad": _max_pool_gradient,
+    "MaxPoolGrad MaxPool3DGrad": lambda b, op, xs: scatter_to_maxima(b, op, xs[0], xs[2], op.attrs["ksize"]),
     "AvgPoolGrad AvgPool3DGrad": _average_pool_gradient,
     "ResizeBilinear ResizeNearestNeighbor": _resize,
     "ResizeBilinearGrad": _resize_gradient,

@@ -24,7 +24,7 @@ def _transpose(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     return b.transpose(xs[0], [axis % len(xs[0].shape) for axis in order.tolist()])
 
 
-def _tile(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
+def tile(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     pairs = zip(op.outputs[0].shape, xs[0].shape, strict=True)
     shape = tuple(size for tiled, one in pairs for size in (tiled // max(one, 1), one))
     return b.broadcast(xs[0], shape, range(1, len(shape), 2))
@@ -36,12 +36,12 @@ def _slice(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     if x.opcode == "concatenate" and x.axes and plain and begin is not None and x.axes[0] < len(begin):
         axis = x.axes[0]
         start = 0 if op.attrs.get("begin_mask", 0) >> axis & 1 else int(begin[axis]) % x.shape[axis]
-        if piece := _piece(x, start, shape):
+        if piece := piece_of(x, start, shape):
             return piece
     return b.move("slice", xs, shape, settings_of(op))
 
 
-def _piece(joined: Instruction, start: int, shape: Shape) -> Instruction | None:
+def piece_of(joined: Instruction, start: int, shape: Shape) -> Instruction | None:
     """A slice that undoes a concatenation is what went into it. Written-out timesteps are full of these."""
     for piece in joined.operands:
         if not start:
@@ -50,20 +50,20 @@ def _piece(joined: Instruction, start: int, shape: Shape) -> Instruction | None:
     return None
 
 
-def _split(b: Builder, op: Op, xs: list[Instruction]) -> list[Instruction]:
+def split(b: Builder, op: Op, xs: list[Instruction]) -> list[Instruction]:
     x = xs[op.type == "Split"]
     if x.opcode == "concatenate" and [squeezed(y.shape) for y in op.outputs] == [squeezed(y.shape) for y in x.operands]:
         return x.operands
     return [b.move("slice", [x], y.shape, (op.name, index)) for index, y in enumerate(op.outputs)]
 
 
-def _concatenate(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
+def concatenate(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     shape = op.outputs[0].shape
-    if op.type == "Pack":
+    if op.type in ("Pack", "stack"):
         axis = op.attrs.get("axis", 0) % len(shape)
         pieces = [b.reshape(x, (*shape[:axis], 1, *shape[axis + 1 :])) for x in xs]
     else:
-        pieces = [x for x in xs[:-1] if x.elements]
+        pieces = [x for x in (xs[:-1] if op.type == "ConcatV2" else xs) if x.elements]
     if len(pieces) == 1:
         return pieces[0]
     axes = tuple(axis for axis, size in enumerate(shape) if pieces and size != pieces[0].shape[axis])
@@ -97,11 +97,11 @@ RULES: dict[str, Rule] = {
     "Fill": lambda b, op, xs: b.broadcast(xs[1], op.outputs[0].shape),
     "OnesLike": lambda b, op, xs: b.like(xs[0], 1),
     "Range": lambda b, op, xs: b.add("iota", [], op.outputs[0].shape, op.outputs[0].dtype),
-    "Tile": _tile,
+    "Tile": tile,
     "Slice StridedSlice": _slice,
     "ReverseV2 Roll": lambda b, op, xs: b.add("slice", xs, xs[0].shape, detail=op.type),
-    "Split SplitV Unpack": _split,
-    "ConcatV2 Pack": _concatenate,
+    "Split SplitV Unpack": split,
+    "ConcatV2 Pack": concatenate,
     "Pad PadV2 MirrorPad StridedSliceGrad": _pad,
     "MatrixBandPart": lambda b, op, xs: b.map(op.type, *xs, dtype=xs[0].dtype),
     "GatherV2 GatherNd ResourceGather ReverseSequence MirrorPadGrad": _gather,

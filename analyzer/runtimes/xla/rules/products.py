@@ -19,10 +19,10 @@ Labelled = tuple[Instruction, str]  # with a letter for each dimension
 def _matmul(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     left = "km" if op.attrs.get("transpose_a") or op.attrs.get("adj_x") else "mk"
     right = "nk" if op.attrs.get("transpose_b") or op.attrs.get("adj_y") else "kn"
-    return _contract(b, op, xs, f"...{left},...{right}->...mn")
+    return contract(b, op, xs, f"...{left},...{right}->...mn")
 
 
-def _contract(b: Builder, op: Op, xs: list[Instruction], equation: str) -> Instruction:
+def contract(b: Builder, op: Op, xs: list[Instruction], equation: str) -> Instruction:
     result = op.outputs[0]
     formulas, _, wanted = equation.replace(" ", "").partition("->")
     spare = [letter for letter in ascii_uppercase if letter not in equation]
@@ -79,5 +79,5 @@ def _arranged(b: Builder, term: Labelled, letters: list[str]) -> Labelled:
 
 RULES: dict[str, Rule] = {
     "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3": _matmul,
-    "Einsum": lambda b, op, xs: _contract(b, op, xs, op.attrs["equation"]),
+    "Einsum": lambda b, op, xs: contract(b, op, xs, op.attrs["equation"]),
 }

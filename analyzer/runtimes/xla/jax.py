@@ -1,0 +1,68 @@
+"""What JAX does around XLA: its share of the card, the batch that it fetches ahead, and cuDNN's buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from floodmark.analyzer.cards import context_bytes, find_card
+from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.graph import Op
+from floodmark.analyzer.host import process_bytes
+from floodmark.analyzer.placement import is_fed
+from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.runtimes.cudnn import CELLS, FIXED_WORKSPACE
+from floodmark.analyzer.runtimes.xla import Xla
+from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.units import GIB, byte_size
+from floodmark.analyzer.verify import apply_rule
+
+DEFAULT_SHARE = 0.75  # of the whole card, whether it is taken at once or as needed
+_CPU_UNCERTAINTY = 0.5
+_BOUNDLESS = 2**20 * GIB
+
+
+class Jax(Xla):
+    def __init__(self, step: Step, settings: Settings) -> None:
+        self._has_card, self._share = settings.card is not None, step.pool_share or DEFAULT_SHARE
+        card = settings.card or replace(find_card("A100"), memory_bytes=_BOUNDLESS)
+        apply_rule(_size_cudnn_buffers, step.graph.walk())
+        self._batch = sum(x.nbytes for x in step.graph.inputs if is_fed(x)) * (step.framework == "keras")
+        super().__init__(step, replace(settings, card=card))
+        self._process = process_bytes(step, self._has_card)
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        if not self._has_card:
+            return self._on_cpu(order)
+        execution, memory = super().execute(order), self._card.memory_bytes
+        demand = execution.demands[GPU]
+        demand.allocator += self._batch  # Keras sends the next one ahead
+        demand.reserve = max(memory - int(memory * self._share), context_bytes(self._card))
+        if self._share == DEFAULT_SHARE:
+            execution.assumptions.append("JAX uses at most 75% of the card. XLA_PYTHON_CLIENT_MEM_FRACTION changes that.")
+        return execution
+
+    def _on_cpu(self, order: Sequence[int] | None) -> Execution:
+        graph = self._compiled.graph(order)
+        graph.inputs += self._lowering.constants
+        as_on_gpu = simulate(graph)
+        timeline = Timeline(as_on_gpu.steps, [replace(life, device=HOST) for life in as_on_gpu.lifetimes])
+        peak = timeline.peak(HOST)
+        warning = "XLA's CPU compiler is not modelled. These are the buffers that its GPU compiler would assign."
+        return Execution(timeline, {HOST: Demand(peak, peak, peak, self._process, _CPU_UNCERTAINTY)}, warnings=[warning])
+
+
+def _size_cudnn_buffers(op: Op) -> None:
+    if op.type == "cudnn_attention_gradient":  # the queries' gradient is summed in float32
+        op.plan.scratch = byte_size(op.inputs[0].shape, "float32")
+    if op.type.startswith("cudnn_lstm"):
+        (batch, steps, features), (directions, _, units), cell = op.inputs[0].shape, op.inputs[1].shape, CELLS["lstm"]
+        workspace = directions * cell.workspace_bytes(steps, batch, features, units, "float32")
+        op.plan.scratch = workspace + op.inputs[3].nbytes + FIXED_WORKSPACE
+        if op.type == "cudnn_lstm":  # JAX takes cuDNN's count of bytes for a count of float32 elements
+            reserve = op.outputs[-1]
+            reserve.shape = (byte_size((cell.reserved, steps, batch, directions, units), "float32"),)
+            reserve.__post_init__()

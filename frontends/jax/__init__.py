@@ -1,0 +1,1 @@
+"""JAX functions as dataflow graphs, from their jaxprs. Only the modules inside import JAX."""

@@ -1,0 +1,185 @@
+"""The Tracer for Keras on JAX."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+from keras import tree
+
+from floodmark.analyzer.devices import Card
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph import Tensor
+from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.step import Step
+from floodmark.frontends.jax import cudnn
+from floodmark.frontends.jax.absent import Absent, is_tracing
+from floodmark.frontends.jax.convert import Scopes
+from floodmark.frontends.jax.function import graph_of
+from floodmark.frontends.jax.sharding import Axes, shard
+from floodmark.frontends.keras import compiling, internals
+from floodmark.frontends.keras.built import Built
+from floodmark.frontends.keras.feed import first_that_traces
+from floodmark.frontends.keras.layers import Layers
+from floodmark.frontends.keras.residents import batch_tensors, resident, variables_of
+from floodmark.frontends.keras.weights import variables_made as variables_made
+from floodmark.frontends.keras.weights import weightless
+from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.pretending import AbsentWeight
+from floodmark.frontends.specs import spec_of
+
+ABSENT_WEIGHT_ERRORS = AbsentWeight, TypeError
+_LONGEST_WRITTEN_OUT = 128
+
+
+def _value_of(variable: Any) -> Any:
+    if is_tracing():
+        return jnp.zeros(variable.shape, variable.dtype)
+    value = Absent(variable.shape, variable.dtype)
+    value.variable = variable
+    return value
+
+
+_AbsentVariable = internals.variable_class_without_storage(_value_of)
+
+
+def building(allowance: int = 0) -> contextlib.AbstractContextManager[list[Any]]:
+    return weightless(allowance, lambda variable: setattr(variable, "__class__", _AbsentVariable))
+
+
+def prepare(built: Built) -> None:
+    """Keras writes out each timestep of a TimeDistributed. A long one is traced as one larger batch."""
+    for layer in internals.all_layers(built.model):
+        if type(layer) is keras.layers.TimeDistributed:
+            vars(layer)["call"] = _merged_call(layer, built)
+
+
+def _merged_call(wrapper: Any, built: Built) -> Any:
+    written_out = wrapper.call
+    note = f"The timesteps of {wrapper.name} are counted as one batch. XLA may keep fewer of their tensors at once."
+
+    def call(inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if not isinstance(inputs.shape[1], int) or inputs.shape[1] <= _LONGEST_WRITTEN_OUT:
+            return written_out(inputs, training=training, mask=mask)
+        built.assumptions += [note] * (note not in built.assumptions)
+        merged = [None if x is None else jnp.reshape(x, (-1, 1, *x.shape[2:])) for x in (inputs, mask)]
+        y = written_out(merged[0], training=training, mask=merged[1])
+        return jnp.reshape(y, (*inputs.shape[:2], *y.shape[2:]))
+
+    return call
+
+
+@contextlib.contextmanager
+def as_on(card: Card | None) -> Iterator[None]:
+    """Layers traced inside take cuDNN's LSTM and flash attention where they would on the card."""
+
+    def can_flash(original: Any, query: Any, key: Any, value: Any, *others: Any, **options: Any) -> bool:
+        is_able = card is not None and cudnn.has_flash_attention(card, query, key, value)
+        return is_able or bool(original(query, key, value, *others, **options))
+
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(cudnn.as_on(card))
+        for hook in internals.jax_hooks("_is_gpu_available"):
+            undo.enter_context(wrapped_here(hook, lambda _: card is not None))
+        for hook in internals.jax_hooks("_can_use_flash_attention"):
+            undo.enter_context(wrapped_here(hook, can_flash))
+        yield
+
+
+def _state(model: Any, function: str) -> tuple[list[Any], ...]:
+    """The variables that the step takes, in Keras's order."""
+    slots = [model.optimizer.variables] if function == "train_step" else []
+    metrics = [model.metrics_variables] if function != "predict_step" else []
+    return tuple(map(list, (model.trainable_variables, model.non_trainable_variables, *slots, *metrics)))
+
+
+def _traced(model: Any, function: str, data: Any) -> Any:
+    arguments = tree.map_structure(
+        lambda x: None if x is None else jax.ShapeDtypeStruct(x.shape, x.dtype), (_state(model, function), data)
+    )
+    # A prediction keeps its weights, and hands back only the other variables.
+    step = getattr(model, function)
+    if function == "predict_step":
+        return jax.jit(lambda *given: step(*given)[0]).trace(*arguments)
+    return jax.jit(lambda *given: step(*given), donate_argnums=0).trace(*arguments)
+
+
+def outline(model: Any, function: str, data: Any) -> Any:
+    if not model.built:
+        model(tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), data[0] if type(data) is tuple else data))
+    if function != "predict_step":
+        internals.build_for(model, data, with_slots=function == "train_step")
+    results = _traced(model, function, data).out_info
+    return tree.map_structure(lambda y: y and spec_of(y), results if function == "predict_step" else results[0])
+
+
+def trace(built: Built, function: str, batches: Iterable[Any], settings: Settings) -> Step:
+    model, layers, scopes = built.model, Layers(), Scopes()
+    layers.mark_calls(model, scopes)
+
+    def attempt(data: Any) -> tuple[Any, Any]:
+        if function != "predict_step":
+            internals.build_for(model, data, with_slots=function == "train_step")
+        layers.forget_outputs()
+        return _traced(model, function, data), data
+
+    with as_on(settings.card):
+        traced, data = first_that_traces(attempt, batches)
+    layers.find_owners()
+    residents = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], layers)
+    state = [
+        residents.pop(id(variable), None) or resident(variable, variable.path, "scratch", "")
+        for variable in tree.flatten(_state(model, function))
+    ]
+    fed = batch_tensors(data, {layer.name for layer in layers.layers})
+    graph = graph_of(traced, [*(tensor for _, tensor in state), *fed], scopes, layers.layers[0].name)
+    graph.inputs += [tensor for _, tensor in residents.values()]
+    step = Step(graph, runtime="xla", layers=layers.layers, backend="jax", pool_share=pool_share())
+    if not model.jit_compile or model.run_eagerly:
+        step.warnings.append("The model is not jitted, so it runs op by op, which needs more than this compiled step.")
+    if (steps := int(getattr(model, "steps_per_execution", None) or 1)) > 1:
+        graph.inputs += [Tensor(f"{x.name} (later steps)", x.shape, x.dtype, "scratch", count=steps - 1) for x in fed]
+    _distribute(step, state, fed, built.distribution or keras.distribution.distribution(), settings)
+    return step
+
+
+def pool_share() -> float:
+    """Of the card, where the environment or the program has changed it."""
+    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == "platform":
+        return 1.0
+    text = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or "0"
+    try:
+        return min(max(float(text), 0.0), 1.0)
+    except ValueError:
+        raise FloodmarkError(f"XLA_PYTHON_CLIENT_MEM_FRACTION is {text!r}. Set it to a share, such as 0.9.") from None
+
+
+def _distribute(
+    step: Step, state: list[tuple[Any, Tensor]], fed: list[Tensor], distribution: Any, settings: Settings
+) -> None:
+    """With no distribution of its own, a model on several cards is data-parallel."""
+    given: dict[Tensor, Axes] = {}
+    mesh, batch_axis = {"batch": settings.gpus or 1}, "batch"
+    if distribution is not None and not isinstance(distribution, keras.distribution.DataParallel):
+        mesh = dict(zip(distribution.device_mesh.axis_names, distribution.device_mesh.shape, strict=True))
+        batch_axis = distribution.batch_dim_name
+        for variable, tensor in state:
+            axes = tuple(getattr(internals.layout_of(variable, distribution), "axes", ()))
+            given[tensor] = (*axes, *[None] * len(tensor.shape))[: len(tensor.shape)]
+    elif distribution is not None and not settings.gpus:
+        mesh = {"batch": distribution.device_mesh.devices.size}
+    gpus = prod(mesh.values())
+    if gpus == 1 or settings.card is None:
+        return
+    if settings.gpus not in (None, gpus):
+        raise FloodmarkError(f"The model's mesh has {gpus} devices, not {settings.gpus}. Pass --gpus {gpus}.")
+    step.gpus, step.total_batch = gpus, fed[0].shape[0]
+    step.batch = -(-step.total_batch // mesh[batch_axis])
+    shard(step.graph, given | {x: (batch_axis, *[None] * (len(x.shape) - 1)) for x in fed}, mesh)
+    for layer in step.layers:
+        layer.output_bytes //= mesh[batch_axis]
+        layer.output_shape = layer.output_shape and (step.batch, *layer.output_shape[1:])

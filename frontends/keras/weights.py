@@ -1,0 +1,43 @@
+"""How Keras's variables are watched and left out on JAX and PyTorch, where Keras itself makes their values."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any
+
+import keras
+
+from floodmark.analyzer.units import byte_size
+from floodmark.frontends.keras import internals
+from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.pretending import Allowance
+
+
+@contextlib.contextmanager
+def weightless(allowance: int, leave_out: Callable[[Any], None]) -> Iterator[list[Any]]:
+    """Yields the variables left without storage. Large ones are real until they have used up the allowance."""
+    absent: list[Any] = []
+    real = Allowance(allowance)
+
+    def initialize(original: Any, variable: Any, initializer: Any) -> None:
+        shape = tuple(variable.shape)
+        if real.leaves_out(prod(shape), byte_size(shape, variable.dtype)):
+            leave_out(variable)
+            absent.append(variable)
+        else:
+            original(variable, initializer)
+
+    with wrapped_here(internals.INITIALIZE, initialize):
+        yield absent
+
+
+@contextlib.contextmanager
+def variables_made() -> Iterator[set[int]]:
+    made: set[int] = set()
+
+    def note(original: Any, variable: Any, /, *arguments: Any, **keywords: Any) -> None:
+        made.add(id(variable))
+        original(variable, *arguments, **keywords)
+
+    with wrapped_here((keras.Variable, "__init__"), note):
+        yield made
