@@ -104,7 +104,7 @@ def _growth(analysis: Analysis, live: LiveSet, device: Device) -> Iterator[str]:
     by_batch: Counter[int] = Counter()
     by_length: Counter[int] = Counter()
     for item in live.held:
-        if item.is_shapeless and item.op_type.startswith("CudnnRNN"):
+        if item.is_shapeless and item.op_type.startswith(("CudnnRNN", "cudnn_lstm", "_cudnn_rnn")):
             names = [BATCH, STEPS]
         elif item.is_shapeless:
             continue  # nothing is known of how it grows

@@ -18,6 +18,7 @@ from floodmark.frontends.specs import dtype_name
 _TAG = re.compile(r"floodmark\.(layer|role)\.(\w+)")
 _CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
+_NAMED = ("softmax", "log_softmax")  # these end in an op of their name that does nothing, for the explanation
 _LARGEST_VALUE = 64  # elements of a constant that the graph carries
 _UNCOUNTED_TRIPS = 2  # of a `while`: its state has one size, so any number gives the same peak
 
@@ -95,7 +96,10 @@ class Converter:
             if params.get("differentiated") and params.get("prevent_cse"):
                 xs = self.add("optimization_barrier", xs, xs).outputs
                 self._context = replace(self._context, scope=next(self._numbers))
-            return self._call(next(params[key] for key in _CALLED if key in params), xs)
+            ys = self._call(next(params[key] for key in _CALLED if key in params), xs)
+            if params.get("name") in _NAMED and self._context.phase == "forward" and ys:
+                ys[0] = self.add(params["name"], ys[:1], ys[:1]).outputs[0]
+            return ys
         if kind == "scan":
             return self._scan(params, xs, like)
         if kind == "while":

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 from keras.src import backend, ops
 from keras.src.backend.common import global_state
+from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.legacy import backend as legacy_backend
 from keras.src.legacy.saving import legacy_h5_format
 from keras.src.saving import saving_lib
@@ -151,7 +152,7 @@ def variable_class_without_storage(value_of: Callable[[Any], Any]) -> type:
     """For an existing variable to take on. Reading asks `value_of`, and writing does nothing outside a traced step."""
 
     def assign(variable: Any, value: Any) -> Any:
-        return keras.Variable.assign(variable, value) if backend.in_stateless_scope() else value
+        return keras.Variable.assign(variable, value) if in_stateless_scope() else value
 
     return type("Variable", (keras.Variable,), {"_value": property(value_of, lambda *_: None), "assign": assign})
 

@@ -116,6 +116,7 @@ RULES: dict[str, Rule] = {
     " ".join(_FUNCTIONS) + _OTHER_FUNCTIONS + "square integer_pow": _elementwise,
     "add_any": lambda b, op, xs: arithmetic.accumulate(b, *xs),
     "copy stop_gradient name device_put sharding_constraint pvary squeeze expand_dims": lambda b, op, xs: xs[0],
+    "softmax log_softmax": lambda b, op, xs: xs[0],
     "reshape": lambda b, op, xs: b.transpose(xs[0], op.attrs.get("dimensions") or range(len(xs[0].shape))),
     "broadcast_in_dim": lambda b, op, xs: b.broadcast(xs[0], op.outputs[0].shape, op.attrs["broadcast_dimensions"]),
     "transpose": _transpose,
