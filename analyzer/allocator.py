@@ -51,7 +51,7 @@ class Pool:
             self._remove_hole(address)
             served = min(count, room // size)
             taken = served * size
-            if room - taken >= min(size, self.largest_slack):
+            if self._splits(size, room - taken):
                 self._add_hole(address + taken, room - taken)
             else:
                 taken = room
@@ -73,6 +73,10 @@ class Pool:
                 start = self._start_before[start]
                 self._remove_hole(start)
             self._add_hole(start, end - start)
+
+    def _splits(self, size: int, rest: int) -> bool:
+        """Whether the rest of a hole stays free, or goes with the request."""
+        return rest >= min(size, self.largest_slack)
 
     def _may_merge(self, address: int) -> bool:
         """Whether the hole that starts there joins a chunk that is freed before it."""

@@ -29,6 +29,10 @@ def runtime_for(step: Step, settings: Settings) -> Runtime:
             from floodmark.analyzer.runtimes.onnxruntime import OnnxRuntime
 
             return OnnxRuntime(step, settings)
+        case "torch_eager" if step.backend == "torch":
+            from floodmark.analyzer.runtimes.torch_eager.traced import TracedTorch
+
+            return TracedTorch(step, settings)
         case "torch_eager":
             from floodmark.analyzer.runtimes.torch_eager import TorchEager
 

@@ -44,19 +44,27 @@ def track(target: str, mode: str, batch: int) -> dict[str, Any]:
     import keras
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.distributed._tools.mem_tracker import MemTracker
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
-        model, step, data = prepared(target, mode, batch)
+    model, step, data = prepared(target, mode, batch)
+    if mode == "training":
+        model._symbolic_build(data_batch=data)
+    with FakeTensorMode(allow_non_fake_inputs=True) as faking:
+        # Keras reads its counters and seeds, so only the weights and slots are fake.
+        for variable in (*model.weights, *model.optimizer.variables):
+            if variable.shape:
+                variable._value = faking.from_tensor(variable._value)
+        for layer in model._flatten_layers():
+            layer._track_variables()
+        data = keras.tree.map_structure(faking.from_tensor, data)
+    step(data)
+    variables = [*model.variables, *model.optimizer.variables * (mode == "training")]
+    held = [*(v.value for v in variables), *(v.value.grad for v in variables), *keras.tree.flatten(data)]
+    tracker = MemTracker()
+    tracker.track_external(*(x for x in held if x is not None))
+    # Its hooks on modules refuse a layer that is called twice, and only split the total by layer.
+    tracker._mod_tracker.register_user_hooks = lambda *hooks: None
+    with tracker:
         step(data)
-        variables = [*model.variables, *model.optimizer.variables * (mode == "training")]
-        held = [*(v.value for v in variables), *(v.value.grad for v in variables), *keras.tree.flatten(data)]
-        tracker = MemTracker()
-        tracker.track_external(*(x for x in held if x is not None))
-        # Its hooks on modules refuse a layer that is called twice, and only split the total by layer.
-        tracker._mod_tracker.register_user_hooks = lambda *hooks: None
-        with tracker:
-            step(data)
     return {"tracker": tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]}
 
 

@@ -8,7 +8,7 @@ import functools
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 from floodmark.analyzer.settings import Settings
@@ -26,14 +26,13 @@ def twin_builder(model: Any) -> Builder:
     return build
 
 
-def twin_of(model: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
-    """`replacements` are pairs of an object in the model and what takes its place in the copy."""
+def twin_of(model: Any, copy_tensor: Callable[[Any], Any] | None = None) -> Any:
+    """`copy_tensor` is for PyTorch's tensors, which a step changes in place."""
     import keras
 
     from floodmark.frontends.keras import internals
 
-    copier = _Copier(dropped=internals.CACHES_OF_A_MODEL)
-    copier.copies.update((id(old), (old, new)) for old, new in replacements)
+    copier = _Copier(internals.CACHES_OF_A_MODEL, copy_tensor)
     twin = copier.copy(model)
     if keras.backend.backend() != "tensorflow":
         ids = {key: id(new) for key, (_, new) in copier.copies.items()}
@@ -46,8 +45,8 @@ def twin_of(model: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
 class _Copier:
     """Makes empty shells first and fills them later: a deep network is too long a chain for recursion."""
 
-    def __init__(self, dropped: tuple[str, ...]) -> None:
-        self.dropped = dropped
+    def __init__(self, dropped: tuple[str, ...], copy_tensor: Callable[[Any], Any] | None) -> None:
+        self.dropped, self.copy_tensor = dropped, copy_tensor
         self.copies: dict[int, tuple[Any, Any]] = {}  # id -> the original, which keeps the id taken, and its copy
         self.unfilled: list[tuple[Any, Any]] = []
 
@@ -65,6 +64,8 @@ class _Copier:
     def empty(self, item: Any) -> Any:
         kind: Any = type(item)
         twin: Any
+        if self.copy_tensor and isinstance(item, sys.modules["torch"].Tensor):
+            return self.copy_tensor(item)
         if kind.__name__ in ("_DictWrapper", "_TupleWrapper"):  # TensorFlow's tracking proxies
             return self.shell(item.__wrapped__)
         if kind.__name__ == "TrackableReference":  # or the copy would keep the original alive
