@@ -18,7 +18,7 @@ from floodmark.frontends.torch import faking, internals
 
 MAX_OPS = 400_000  # in one step
 _SMALL = 4096  # elements; up to this, an op on real tensors really runs, since counters and shapes steer the code
-_OPTIONS = ("dim", "groups", "stride", "dilation", "padding", "transposed", "output_mask")
+_OPTIONS = ("groups", "transposed")
 _threads = threading.local()
 
 
@@ -73,6 +73,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
         keywords = keywords or {}
         xs = [x for x in internals.leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
         is_meta = str(keywords.get("device")) == "meta" or any(x.is_meta for x in xs if not faking.is_fake(x))
+        self._note_node()
         if operator.namespace in ("prim", "profiler") or is_meta or operator.is_view:
             return operator(*arguments, **keywords)
         places, names = internals.writes(operator), internals.argument_names(operator)
@@ -81,10 +82,16 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
         if changed and isinstance(results, torch.Tensor):
             results = changed[0]
         if self.recording is not None:
-            options = {key: _plain(x) for key, x in zip(names, arguments, strict=False) if key in _OPTIONS}
+            options = {key: x for key, x in zip(names, arguments, strict=False) if key in _OPTIONS}
+            if torch.Tag.pointwise in operator.tags and len({x.dtype for x in xs if x.ndim}) > 1:
+                options["promotes"] = True
             written = [x for x in internals.leaves(changed) if x is not None]
             self.note(operator.overloadpacket.__name__, xs, [*written, *internals.leaves(results)], **options)
         return results
+
+    def _note_node(self) -> None:
+        if self.recording is not None and internals.running_node_number() is None:
+            self._nodes.setdefault(internals.next_node_number() - 1, self.context)
 
     def _run(self, operator: Any, arguments: Any, keywords: Any, xs: list[Any]) -> Any:
         is_real = not any(map(faking.is_fake, xs))
@@ -109,6 +116,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
         if len(recording.ops) > MAX_OPS:
             raise FloodmarkError(f"One step has over {MAX_OPS:,} ops. Try a shorter sequence, and scale the answer.")
         self._release(recording)
+        self._note_node()
         inputs = [self._read(recording, x) for x in xs]
         if strided := tuple(at for at, x in enumerate(xs) if not x.is_contiguous()):
             attrs |= {"strided": strided, "dense": tuple(at for at in strided if _is_dense(xs[at]))}
@@ -129,9 +137,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
 
     def _add(self, recording: Recording, kind: str, inputs: list[Tensor], attrs: dict[str, Any]) -> Op:
         node, at = internals.running_node_number(), self.context
-        if node is None:
-            self._nodes.setdefault(internals.next_node_number() - 1, at)
-        elif not at.layer:  # or else a checkpoint runs the layer again
+        if node is not None and not at.layer:  # or else a checkpoint runs the layer again
             at = self._nodes.get(node, Context())
         phase: Phase = "update" if at.role == "optimizer" else "forward" if node is None else "backward"
         name = f"{at.layer}/{kind}_{next(self._numbers)}".lstrip("/")
@@ -146,7 +152,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
             tensor = Tensor(f"tensor_{next(self._numbers)}", tuple(x.shape), dtype_name(x.dtype), "scratch")
             self.track(x, storage := Storage(tensor, tensor, is_foreign=True))
             recording.inputs.append(tensor)
-        if storage.tensor.shape == tuple(x.shape):
+        if (storage.tensor.shape, storage.tensor.dtype) == (tuple(x.shape), dtype_name(x.dtype)):
             return storage.tensor
         view = self._add(recording, "view", [storage.tensor], {})
         view.outputs, view.plan.views = [Tensor(f"{view.name}:0", tuple(x.shape), dtype_name(x.dtype))], {0: 0}
@@ -244,7 +250,3 @@ def _is_dense(x: Any) -> bool:
             return False
         step *= size
     return True
-
-
-def _plain(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
