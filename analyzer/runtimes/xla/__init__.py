@@ -60,8 +60,11 @@ class Xla:
         _feed_from_host(graph)
         timeline = simulate(graph)
         gpu, host = timeline.peak(GPU), timeline.peak(HOST)
+        pool = _pool_size(timeline)
+        # A safety margin: the real pass is greedy too, and may miss some of what this one saves.
+        pool += min(self._recomputed, int(pool * _UNCERTAINTY))
         demands = {
-            GPU: Demand(gpu, gpu, _pool_size(timeline), reserve_bytes(self._card), _UNCERTAINTY),
+            GPU: Demand(gpu, gpu, pool, reserve_bytes(self._card), _UNCERTAINTY),
             HOST: Demand(host, host, host, self._process),
         }
         assumption = "cuDNN's workspaces are not counted: a convolution takes one only where the card has room for it."
