@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
@@ -28,10 +28,17 @@ class Scopes:
 
     def __init__(self) -> None:
         self.layers: dict[str, int] = {}
+        self.is_in_layer = False
 
-    def __call__(self, layer: str = "", role: OpRole | None = None) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def __call__(self, layer: str = "", role: OpRole | None = None) -> Iterator[None]:
         tag = f"role.{role}" if role else f"layer.{self.layers.setdefault(layer, len(self.layers))}"
-        return jax.named_scope(f"floodmark.{tag}")  # type: ignore[no-any-return]
+        outer, self.is_in_layer = self.is_in_layer, self.is_in_layer or bool(layer)
+        try:
+            with jax.named_scope(f"floodmark.{tag}"):
+                yield
+        finally:
+            self.is_in_layer = outer
 
 
 @dataclass(frozen=True)

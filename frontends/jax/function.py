@@ -1,5 +1,6 @@
 """A jitted function and abstract arguments, as a Graph or a Step."""
 
+import os
 from collections import defaultdict, deque
 from dataclasses import replace
 from math import prod
@@ -15,6 +16,7 @@ from floodmark.analyzer.step import Layer, Step
 from floodmark.frontends.attribution import inherit
 from floodmark.frontends.jax.convert import Converter, Scopes, tensor_like
 from floodmark.frontends.jax.cudnn import as_on
+from floodmark.frontends.jax.sharding import Axes, distribute
 
 _ASSIGN = "AssignVariableOp"
 
@@ -42,41 +44,97 @@ def _donate(graph: Graph, donated: list[Tensor]) -> None:
 
 
 def function_step(function: Any, examples: tuple[Any, ...], settings: Settings) -> Step:
-    """An argument that is a bare array is part of the batch. A nest of arrays holds weights."""
     for flag in ("optimizer", "loss", "precision"):
         if getattr(settings, flag):
             raise FloodmarkError(f"--{flag} cannot change a JAX function. Change the function, or its arguments.")
     shapes = settings.input_shapes.values()
-    examples = examples or tuple(jax.ShapeDtypeStruct((settings.batch or 1, *shape), "float32") for shape in shapes)
-    given = next((x.shape[0] for x in reversed(examples) if getattr(x, "shape", ())), 1)
-    batch = settings.batch or given
-
-    def resized(x: Any) -> Any:
-        is_fed = getattr(x, "shape", ())[:1] == (given,)
-        return jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) if is_fed else x
-
+    examples = examples or tuple(jax.ShapeDtypeStruct((1, *shape), "float32") for shape in shapes)
     with as_on(settings.card):
-        traced = function.trace(*map(resized, examples))
-    step = step_of(traced, arguments_of(traced), Scopes(), [Layer(traced.fun_name, "Function")], batch)
+        traced = function.trace(*examples)
+        inputs, scopes = arguments_of(traced), Scopes()
+        if batch := settings.total_batch or settings.batch:
+            traced = function.trace(*resized(examples, inputs, batch))
+    step = step_of(traced, inputs, examples, scopes, [Layer(traced.fun_name, "Function")], settings)
     if settings.mode not in (None, step.mode):
         raise FloodmarkError(f"{traced.fun_name} is a step of {step.mode}, as written. Leave out --mode.")
-    step.assumptions.append("Arguments that are bare arrays count as the batch, and nests of arrays as weights.")
+    fed = ", ".join(step.input_shapes) or "no argument"
+    step.assumptions.append(f"The batch is taken to be {fed}. The other arguments count as weights.")
     return replace(step, framework="jax")
 
 
 def arguments_of(traced: Any) -> list[Tensor]:
-    tensors = []
-    paths = (path for path, _ in jax.tree.leaves_with_path(traced.args_info))
-    for path, aval in zip(paths, traced.jaxpr.in_avals, strict=True):
-        tensors.append(tensor_like(aval, f"argument{jax.tree_util.keystr(path[1:])}"))
-        tensors[-1].category = "weights" if len(path) > 2 else "inputs"
+    """The first nest of arrays holds weights, and so does a later one whose arrays differ in length."""
+    positional, named = traced.args_info
+    tensors, has_weights = [], False
+    for name, argument in (*enumerate(positional), *sorted(named.items())):
+        leaves = jax.tree.leaves_with_path(argument)
+        is_nest = any(path for path, _ in leaves)
+        lengths = {x.shape[0] if x.shape else 0 for _, x in leaves}
+        is_batch = len(lengths) == 1 and 0 not in lengths and (has_weights or not is_nest)
+        has_weights |= is_nest
+        for path, x in leaves:
+            tensors.append(tensor_like(x, f"argument {name}{jax.tree_util.keystr(path)}"))
+            tensors[-1].category = "inputs" if is_batch else "weights"
     return tensors
 
 
-def step_of(traced: Any, inputs: list[Tensor], scopes: Scopes, layers: list[Layer], batch: int) -> Step:
+def batch_in(inputs: list[Tensor]) -> int:
+    """That of the last of the inputs which have the most dimensions."""
+    shapes = [x.shape for x in reversed(inputs) if x.category == "inputs" and x.shape]
+    return max(shapes, key=len, default=(1,))[0]
+
+
+def resized(arguments: Any, inputs: list[Tensor], batch: int) -> Any:
+    """The arguments at another batch. `inputs` describes those of their leaves that are not static."""
+    old, waiting = batch_in(inputs), deque(x for x in inputs if x.shape)
+
+    def resize(x: Any) -> Any:
+        if not getattr(x, "shape", ()) or waiting.popleft().category != "inputs" or x.shape[0] != old:
+            return x
+        return jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype, sharding=getattr(x, "sharding", None))
+
+    return jax.tree.map(resize, arguments)
+
+
+def step_of(
+    traced: Any, labels: list[Tensor], arguments: Any, scopes: Scopes, layers: list[Layer], settings: Settings
+) -> Step:
+    """`labels` tells what each argument is."""
+    avals = traced.jaxpr.in_avals
+    inputs = [replace(x, shape=tuple(aval.shape)) for x, aval in zip(labels, avals, strict=True)]
     graph = graph_of(traced, inputs, scopes, layers[0].name)
-    trains = any(op.phase == "backward" for op in graph.walk())
-    step = Step(graph, "training" if trains else "inference", batch, "xla", layers=layers, backend="jax")
+    step = Step(graph, "training" if trains(graph) else "inference", batch_in(inputs), "xla", layers=layers)
+    step.backend, step.pool_share = "jax", pool_share()
     step.parameters = sum(prod(x.shape) for x in inputs if x.category == "weights")
+    if settings.card:
+        _split(step, [x for x in inputs if x.shape], arguments, settings.gpus or 1)
     step.input_shapes = {x.name: x.shape for x in inputs if x.category == "inputs"}
     return step
+
+
+def _split(step: Step, inputs: list[Tensor], arguments: Any, gpus: int) -> None:
+    """As the arguments are split. Where none is, a step on several cards is data-parallel."""
+    given: dict[Tensor, Axes] = {}
+    mesh, batch_axis = {"batch": gpus}, "batch"
+    for tensor, x in zip(inputs, (x for x in jax.tree.leaves(arguments) if getattr(x, "shape", ())), strict=False):
+        if any(spec := getattr(getattr(x, "sharding", None), "spec", ())) and x.sharding.mesh.size > 1:
+            mesh = dict(x.sharding.mesh.shape)
+            given[tensor] = tuple(axes[0] if isinstance(axes, tuple) else axes for axes in spec)
+            batch_axis = (given[tensor][0] if tensor.category == "inputs" else None) or batch_axis
+    if prod(mesh.values()) > 1:
+        distribute(step, given, mesh, batch_axis if not given or any(x.category == "inputs" for x in given) else "")
+
+
+def trains(graph: Graph) -> bool:
+    return any(op.phase == "backward" for op in graph.walk())
+
+
+def pool_share() -> float:
+    """Of the card, where the environment or the program has changed it."""
+    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == "platform":
+        return 1.0
+    text = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or "0"
+    try:
+        return min(max(float(text), 0.0), 1.0)
+    except ValueError:
+        raise FloodmarkError(f"XLA_PYTHON_CLIENT_MEM_FRACTION is {text!r}. Set it to a share, such as 0.9.") from None

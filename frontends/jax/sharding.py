@@ -8,16 +8,28 @@ from dataclasses import replace
 from math import prod
 
 from floodmark.analyzer.graph import Graph, Op, Shape, Tensor
+from floodmark.analyzer.step import Step
 
 Axes = tuple[str | None, ...]  # for each dimension, the axis of the mesh that splits it
 _Factors = Sequence[Hashable]  # for each dimension; None for one that cannot be split here
 _OPAQUE = ("cudnn_lstm", "cudnn_lstm_gradient", "random_split", "random_fold_in", "Const")
 
 
-def shard(graph: Graph, given: Mapping[Tensor, Axes], mesh: Mapping[str, int]) -> None:
+def distribute(step: Step, given: Mapping[Tensor, Axes], mesh: Mapping[str, int], batch_axis: str) -> None:
+    """Makes the step that of one card. Inputs that span the batch are split along `batch_axis`."""
+    total, parts = step.batch, mesh.get(batch_axis, 1)
+    fed = (x for x in step.graph.inputs if x.category == "inputs" and x.shape[:1] == (total,) and parts > 1)
+    step.gpus, step.total_batch, step.batch = prod(mesh.values()), total, -(-total // parts)
+    _shard(step.graph, {x: (batch_axis,) for x in fed} | dict(given), mesh)
+    for layer in step.layers:
+        layer.output_bytes //= parts
+        layer.output_shape = layer.output_shape and (step.batch, *layer.output_shape[1:])
+
+
+def _shard(graph: Graph, given: Mapping[Tensor, Axes], mesh: Mapping[str, int]) -> None:
     """Changes the graph. Inputs that are not `given` are whole on each device."""
     partition = _Partition(mesh)
-    partition.axes.update((x, list(given.get(x) or (None,) * len(x.shape))) for x in graph.inputs)
+    partition.axes.update((x, [*given.get(x, ()), *[None] * len(x.shape)][: len(x.shape)]) for x in graph.inputs)
     ops = [op for op in graph.walk() if op.type not in _OPAQUE]
     rules = [rule for op in ops for rule in _rules(op)]
     fixed = set(graph.inputs)

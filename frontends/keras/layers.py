@@ -1,10 +1,11 @@
 """The layers of a Keras model, as its author named and wired them."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import tree
@@ -40,6 +41,12 @@ class Layers:
     def find_owners(self) -> None:
         for member, layer in zip(self.members, self.layers, strict=True):  # outer ones first, so the innermost stays
             self._owners.update((id(stored(variable)), layer.name) for variable in _variables(member))
+
+    def detached(self, root: str) -> Self:
+        """What was noted, without the layers themselves. With none, `root` names one to own the ops."""
+        noted = copy.copy(self)
+        noted.members, noted.layers = [], self.layers or [Layer(root, "Function")]
+        return noted
 
     def record_of(self, member: Any) -> Layer | None:
         return self._records.get(id(member))

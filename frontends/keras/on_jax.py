@@ -1,7 +1,6 @@
 """The Tracer for Keras on JAX."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
@@ -19,9 +18,10 @@ from floodmark.analyzer.step import Step
 from floodmark.frontends.jax import cudnn
 from floodmark.frontends.jax.absent import Absent, is_tracing
 from floodmark.frontends.jax.convert import Scopes
-from floodmark.frontends.jax.function import graph_of
-from floodmark.frontends.jax.sharding import Axes, shard
+from floodmark.frontends.jax.function import graph_of, pool_share
+from floodmark.frontends.jax.sharding import Axes, distribute
 from floodmark.frontends.keras import compiling, internals
+from floodmark.frontends.keras.batches import batch_of
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import first_that_traces
 from floodmark.frontends.keras.layers import Layers
@@ -138,28 +138,17 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     fed = batch_tensors(data, {layer.name for layer in layers.layers})
     graph = graph_of(traced, [*(tensor for _, tensor in state), *fed], scopes, layers.layers[0].name)
     graph.inputs += [tensor for _, tensor in residents.values()]
-    step = Step(graph, runtime="xla", layers=layers.layers, backend="jax", pool_share=pool_share())
+    step = Step(graph, batch=batch_of(data), runtime="xla", layers=layers.layers, backend="jax", pool_share=pool_share())
     if not model.jit_compile or model.run_eagerly:
         step.warnings.append("The model is not jitted, so it runs op by op, which needs more than this compiled step.")
     if (steps := int(getattr(model, "steps_per_execution", None) or 1)) > 1:
         graph.inputs += [Tensor(f"{x.name} (later steps)", x.shape, x.dtype, "scratch", count=steps - 1) for x in fed]
-    _distribute(step, state, fed, built.distribution or keras.distribution.distribution(), settings)
+    _distribute(step, state, built.distribution or keras.distribution.distribution(), settings)
     return step
 
 
-def pool_share() -> float:
-    """Of the card, where the environment or the program has changed it."""
-    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == "platform":
-        return 1.0
-    text = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or "0"
-    try:
-        return min(max(float(text), 0.0), 1.0)
-    except ValueError:
-        raise FloodmarkError(f"XLA_PYTHON_CLIENT_MEM_FRACTION is {text!r}. Set it to a share, such as 0.9.") from None
-
-
 def _distribute(
-    step: Step, state: list[tuple[Any, Tensor]], fed: list[Tensor], distribution: Any, settings: Settings
+    step: Step, state: list[tuple[Any, Tensor]], distribution: Any, settings: Settings
 ) -> None:
     """With no distribution of its own, a model on several cards is data-parallel."""
     given: dict[Tensor, Axes] = {}
@@ -168,8 +157,7 @@ def _distribute(
         mesh = dict(zip(distribution.device_mesh.axis_names, distribution.device_mesh.shape, strict=True))
         batch_axis = distribution.batch_dim_name
         for variable, tensor in state:
-            axes = tuple(getattr(internals.layout_of(variable, distribution), "axes", ()))
-            given[tensor] = (*axes, *[None] * len(tensor.shape))[: len(tensor.shape)]
+            given[tensor] = tuple(getattr(internals.layout_of(variable, distribution), "axes", ()))
     elif distribution is not None and not settings.gpus:
         mesh = {"batch": distribution.device_mesh.devices.size}
     gpus = prod(mesh.values())
@@ -177,9 +165,4 @@ def _distribute(
         return
     if settings.gpus not in (None, gpus):
         raise FloodmarkError(f"The model's mesh has {gpus} devices, not {settings.gpus}. Pass --gpus {gpus}.")
-    step.gpus, step.total_batch = gpus, fed[0].shape[0]
-    step.batch = -(-step.total_batch // mesh[batch_axis])
-    shard(step.graph, given | {x: (batch_axis, *[None] * (len(x.shape) - 1)) for x in fed}, mesh)
-    for layer in step.layers:
-        layer.output_bytes //= mesh[batch_axis]
-        layer.output_shape = layer.output_shape and (step.batch, *layer.output_shape[1:])
+    distribute(step, given, mesh, batch_axis)

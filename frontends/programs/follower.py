@@ -8,6 +8,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.programs.holdings import Holdings
+from floodmark.frontends.programs.messages import StageKind
 from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.programs.stages import Stages
 
@@ -57,6 +58,10 @@ class Follower:
     def gpus_of(self, model: Any) -> int | None:
         """None for a model that is not spread over cards."""
         return None
+
+
+def kind_of(trains: bool, has_loss: bool) -> StageKind:
+    return "training" if trains else "evaluation" if has_loss else "prediction"
 
 
 def refuse_changes(settings: Settings) -> None:

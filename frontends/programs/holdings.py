@@ -42,9 +42,10 @@ class Holdings:
         """A cheap sign that more is held than before."""
         return len(self._layers) + len(self._optimizers)
 
-    def variables(self, tags: Layers) -> Residents:
+    def variables(self, tags: Layers, collect: bool = True) -> Residents:
         """A model that was dropped is taken to be collected by now."""
-        gc.collect()
+        if collect:
+            gc.collect()
         tags.find_owners()
         layers = [layer for layer in self._layers.values() if not hasattr(layer, "layers") or layer.built]
         return variables_of(layers, list(self._optimizers.values()), tags)

@@ -28,7 +28,6 @@ from floodmark.frontends.programs.storage import Storage
 from floodmark.frontends.user_code import describe, where
 
 PATIENCE = 120  # the seconds that a program may go on after a step without another
-_FOLLOWERS = {"tensorflow": "on_tensorflow.follower", "jax": "on_jax", "torch": "on_torch"}
 _USAGE_ERROR = 2  # the exit status of argparse and click
 
 
@@ -37,7 +36,7 @@ class Program:
         self.job, self.seal, self.stages = job, seal, Stages()
         self.namespace: dict[str, Any] = {}
         self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
-        module = importlib.import_module(f"floodmark.frontends.programs.{_FOLLOWERS[keras.backend.backend()]}")
+        module = importlib.import_module(f"floodmark.frontends.programs.on_{keras.backend.backend()}.follower")
         self.follower: Follower = module.Steps(seal, self.stages, job.settings)
         storage = Storage(seal)
         calls, self.compiler = Calls(self.follower, storage), Compiler(Loops(self.follower))

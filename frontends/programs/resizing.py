@@ -5,13 +5,17 @@ from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import byte_size
 
 # These sum over the samples, so what they read is per sample even where it is shaped like a weight.
-_CONTRACTIONS = ("MatMul", "Einsum", "BackpropFilter", "Sum", "BiasAddGrad", "FusedBatchNormGrad")
+_CONTRACTIONS: tuple[str, ...] = ("MatMul", "Einsum", "BackpropFilter", "Sum", "BiasAddGrad", "FusedBatchNormGrad")
+_CONTRACTIONS += ("mm", "sum", "convolution_backward", "norm_backward", "dense_backward", "rnn_backward")
 _OF_VARIABLES = ("weights", "optimizer_state", "scratch")
 
 
 def resize(step: Step, batch: int) -> None:
     """A tensor is per sample if the batch divides one of its axes, unless it is made from or for the weights."""
     graph, old = step.graph, step.batch
+    if batch == old:
+        return
+    step.assumptions.append(f"The step was followed at batch {old:,}, and its tensors are scaled from there.")
     weights = {shape for x in graph.inputs if x.category == "weights" for shape in (x.shape, x.shape[::-1])}
     from_samples, for_weights = _from_samples(graph), _for_weights(graph, weights)
     inner = {x for body in graph.nested()[1:] for x in (*body.inputs, *body.producers())}

@@ -64,10 +64,10 @@ def fuse_by_priority(program: Program) -> None:
 
 
 def _consumers(program: Program, producer: Kernel) -> list[Kernel]:
-    """XLA overlooks a reshape on the way to cuBLAS: the others get a copy of the producer, and it stays as well."""
+    """XLA overlooks a reshape on the way to a product: the others get a copy of the producer, and it stays too."""
 
     def overlooked(user: Kernel) -> bool:
-        if user.hero.opcode != "dot" or not program.cublas:
+        if user.hero.opcode != "dot":
             return False
         return any(x.opcode == "reshape" and storage(x) is producer.results[0] for x in user.hero.operands)
 

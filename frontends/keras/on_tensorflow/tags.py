@@ -3,7 +3,6 @@
 The scopes are only watched, never added to: Grappler breaks ties by name, so other names would give another order.
 """
 
-import copy
 import functools
 import re
 from typing import Any
@@ -37,12 +36,6 @@ class Tags(Layers):
         self._watch_role(model, "compute_metrics", "metrics")
         for optimizer in optimizers_of(model):
             self._watch_role(optimizer, "apply" if hasattr(optimizer, "apply") else "apply_gradients", "optimizer")
-
-    def detached(self, root: str) -> "Tags":
-        """What was noted, without the layers themselves. With none, `root` names one to own the ops."""
-        tags = copy.copy(self)
-        tags.members, tags.layers = [], self.layers or [Layer(root, "Function")]
-        return tags
 
     def note_scope(self, path: str, layer: str) -> None:
         self._scopes[path] = layer

@@ -15,7 +15,7 @@ from floodmark.frontends.keras.on_tensorflow.gpu import Choice
 from floodmark.frontends.keras.on_tensorflow.tags import Tags
 from floodmark.frontends.keras.on_tensorflow.trace import to_graph
 from floodmark.frontends.keras.residents import Residents
-from floodmark.frontends.programs.follower import ROOT, refuse_changes
+from floodmark.frontends.programs.follower import ROOT, kind_of, refuse_changes
 from floodmark.frontends.programs.messages import StageKind
 from floodmark.frontends.programs.resizing import resize
 
@@ -30,7 +30,7 @@ class HandStep:
 
     @property
     def kind(self) -> StageKind:
-        return "training" if self.trains else "evaluation" if self.has_loss else "prediction"
+        return kind_of(self.trains, self.has_loss)
 
     def add(self, layer: Any, shapes: tuple[tuple[int, ...], ...]) -> None:
         self.batch = self.batch or next((shape[0] for shape in shapes if shape), None)
@@ -92,8 +92,6 @@ def _step(step: HandStep, graph: Graph, batch: int, runtime: RuntimeName, versio
     made.backend = "tensorflow"
     made.parameters = sum(prod(x.shape) for x in graph.inputs if x.category == "weights")
     made.warnings += versions.newer_versions()
-    if settings.batch not in (None, batch):
-        resize(made, settings.batch or batch)
-        made.assumptions.append(f"The step was followed at batch {batch:,}, and its tensors are scaled from there.")
+    resize(made, settings.batch or batch)
     made.input_shapes = {x.name: x.shape for x in graph.inputs if x.category == "inputs"}
     return made

@@ -1,0 +1,1 @@
+"""Follows a program on JAX. Only the modules inside import it."""

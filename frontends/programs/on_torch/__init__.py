@@ -1,0 +1,1 @@
+"""Follows a program on PyTorch. Only the modules inside import it."""
