@@ -39,7 +39,7 @@ class Layers:
         self.find_owners()
 
     def find_owners(self) -> None:
-        for member, layer in zip(self.members, self.layers, strict=True):  # outer ones first, so the innermost stays
+        for member, layer in zip(self.members, self.layers, strict=False):  # outer ones first, so the innermost stays
             self._owners.update((id(stored(variable)), layer.name) for variable in _variables(member))
 
     def detached(self, root: str) -> Self:

@@ -182,8 +182,13 @@ class Steps(Follower):
         leaves, labels = [x for x in jax.tree.leaves(given) if arrays.is_array(x) and x.shape], arguments_of(traced)
         takes_weights = any(x.category == "weights" and len(x.shape) > 1 for x in labels)
         if not (seen.trains or seen.has_weights or (seen.has_products and takes_weights)):
-            is_real = not any(isinstance(x, Absent) for x in leaves)
-            return run(**given[1]) if is_real else jax.tree.map(arrays.result, traced.out_info)
+            if any(isinstance(x, Absent) for x in leaves):
+                return jax.tree.map(arrays.result, traced.out_info)
+            self.depth += 1  # what it makes is the program's own data
+            try:
+                return run(**given[1])
+            finally:
+                self.depth -= 1
         self.pretend()
         self.stages.begin(_WORK_OF_A_CALL)
         with self.unrecorded():

@@ -58,7 +58,8 @@ class Steps(Follower):
         self._inside = 0  # calls of models, losses and optimizers
         self._saved: dict[str, Any] = {}
         wrap((torch.nn.Module, "__call__"), self._call_module)
-        wrap((torch.nn.Module, "to"), self._convert)
+        for name in ("to", "cuda", "cpu", "half", "bfloat16", "float", "double"):
+            wrap((torch.nn.Module, name), partial(self._convert, named_type=getattr(torch, name, None)))
         for name in ("backward", "grad"):
             wrap((torch.autograd, name), self._backward)
         wrap((torch.optim.Optimizer, "__init__"), self._watch_optimizer)
@@ -68,7 +69,6 @@ class Steps(Follower):
         for hook in ((torch, "compile"), (torch.nn.Module, "compile")):
             wrap(hook, self._compile)
         if settings.card:
-            wrap((torch.nn.Module, "cuda"), lambda _, module, *device: module)
             card.show(settings.card, settings.gpus or 1)
 
     def watch(self, module: Any) -> None:
@@ -182,14 +182,17 @@ class Steps(Follower):
             kind.step.is_watched = True
 
     def _convert(self, original: Any, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """PyTorch's own way refuses a fake tensor that is watched."""
         dtype = next((x for x in (*arguments, *keywords.values()) if isinstance(x, torch.dtype)), None)
-        return original(module, dtype) if dtype else module
+        for x in (*module.parameters(), *module.buffers()) if dtype else ():
+            x.data = x.data.to(dtype) if x.is_floating_point() else x.data
+        return module
 
     def _load_here(self, original: Any, loader: Any) -> Any:
         """Workers hand batches over in files, which a sealed process cannot write."""
         if loader.num_workers:
             self.stages.warn(f"The RAM of the DataLoader's {loader.num_workers} workers is not counted.")
-        loader.num_workers, loader.pin_memory, loader.persistent_workers, loader.timeout = 0, False, False, 0
+        vars(loader).update(num_workers=0, pin_memory=False, persistent_workers=False, timeout=0)
         return original(loader)
 
     def _save(self, original: Any, obj: Any, f: Any, *arguments: Any, **keywords: Any) -> None:
@@ -215,7 +218,7 @@ class Steps(Follower):
             return Recorded(stage, self._tracer(step, recording, graph), arrays=self.holdings.results())
 
         key = step.place, kind, shapes_in([list(root.parameters()) for root in step.roots])
-        self.stages.offer(key, tuple(step.fed), (recording.peak + self.holdings.count(),), record)
+        self.stages.offer(key, tuple(step.fed), (recording.peak + len(recording.earlier) + self.holdings.count(),), record)
 
     def _tracer(self, step: _HandStep, recording: Recording, recorded: Graph) -> Callable[[Settings], Step]:
         layers = [*step.tags.layers, *step.modules.values()] or [Layer(ROOT, "Function")]
