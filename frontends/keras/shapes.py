@@ -175,6 +175,8 @@ def _by_own_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
             x, h, c = inputs[:3]
             shapes = [(*x.shape[:2], h.shape[2]), h.shape, c.shape, (0,)]
             return [*(Fact(shape, x.dtype) for shape in shapes), *[Fact((0,), tf.int8)] * node.op.endswith("V3")]
+        case "FusedBatchNormV3" | "_FusedBatchNormEx":  # the last is cuDNN's reserve space, whose shape is left open
+            return [inputs[0].unknown(), *[inputs[1].unknown()] * 4, Fact((), inputs[1].dtype)]
         case "LogicalAnd" if any(x.shape == () and x.value is not None and not x.value for x in inputs):
             return [known(False, tf.bool)] if all(x.shape == () for x in inputs) else None
     if inputs and inputs[0].dtype == tf.variant and node.op in ("ZerosLike", "OnesLike", "AddN", "AddV2"):

@@ -240,3 +240,15 @@ def test_keras_2_runs_as_that_version_would(tmp_path):
     assert (report["runtime"], report["runtime_version"].split("Keras ")[1][:2]) == ("tensorflow", "2.")
     assert report["breakdown"]["optimizer_state"] == pytest.approx(2 * 4 * 512 * 10**6, rel=0.001)
     assert any(op["type"].startswith("CudnnRNN") for op in report["ops"])
+
+
+def test_keras_2_normalises_images_with_its_fused_kernel(tmp_path):
+    code = """
+        import tf_keras
+        model = tf_keras.Sequential([tf_keras.layers.BatchNormalization()])
+        model.compile("sgd", "mse")
+        model.fit(np.zeros((8, 16, 16, 5), "float32"), np.zeros((8, 16, 16, 5)))
+    """
+    tensors = analyze(tmp_path, code, by="tensor")["tensors"]
+    sizes = [x["bytes"] for x in tensors if "/FusedBatchNormV3:" in x["name"]]
+    assert sizes[:2] == [8 * 16 * 16 * 5 * 4, 5 * 4]  # the result, and a mean for each channel
