@@ -25,7 +25,11 @@ def meter(case: Case, python: str, name: str, *others: object) -> Case:
 def measure(backend: str, case: Case) -> Case:
     if backend == "jax":
         return case | meter(case, os.environ["XLA_GPU_PYTHON"], "measure_jax.py", case.get("gpus", 1))
-    return case | meter(case, sys.executable, "measure_torch.py") | meter(case, sys.executable, "measure_torch.py", "--tracker")
+    return (
+        case
+        | meter(case, sys.executable, "measure_torch.py")
+        | meter(case, sys.executable, "measure_torch.py", "--tracker")
+    )
 
 
 def predict(backend: str, case: Case) -> int:

@@ -35,7 +35,9 @@ def measure(target: str, mode: str, batch: int, gpus: int) -> int:
         sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
         return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
 
-    state = jax.tree.map(lambda x: on_cards(x, *getattr(x.sharding, "spec", ())), model._get_jax_state(1, 1, trains, trains))
+    state = jax.tree.map(
+        lambda x: on_cards(x, *getattr(x.sharding, "spec", ())), model._get_jax_state(1, 1, trains, trains)
+    )
     data = jax.tree.map(lambda x: on_cards(x, distribution.batch_dim_name), data)
     if trains:
         kept = None, jax.tree.map(lambda x: x.sharding, state)

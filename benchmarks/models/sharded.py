@@ -27,7 +27,9 @@ def mlp():
 
 def decoder():
     heads = {"(query|key|value)/kernel": (None, "model", None), "attention_output/kernel": ("model", None, None)}
-    _split((1, 4), {"embeddings": (None, "model"), "up/kernel": (None, "model"), "down/kernel": ("model", None), **heads})
+    _split(
+        (1, 4), {"embeddings": (None, "model"), "up/kernel": (None, "model"), "down/kernel": ("model", None), **heads}
+    )
     tokens = keras.Input((256,), dtype="int32")
     x = L.Embedding(8000, 512)(tokens)
     x = L.LayerNormalization()(x + L.MultiHeadAttention(8, 64)(x, x))
@@ -38,4 +40,6 @@ def decoder():
 def wide_vocabulary():
     _split((2, 2), {"embeddings": ("model", None), "words/kernel": (None, "model")})
     tokens = keras.Input((64,), dtype="int32")
-    return _model(tokens, L.Dense(16000, name="words")(L.Dense(256, activation="tanh")(L.Embedding(16000, 256)(tokens))))
+    return _model(
+        tokens, L.Dense(16000, name="words")(L.Dense(256, activation="tanh")(L.Embedding(16000, 256)(tokens)))
+    )

@@ -12,7 +12,13 @@ BATCH, STEPS = "batch", "steps"
 Axis = tuple[str, int]  # the name is empty where it is unknown
 
 _LENGTH_WORDS = ("seq", "len", "past", "total", "time", "step", "token")
-_SOFTMAX_OPS: tuple[str, ...] = ("Softmax", "LogSoftmax", "SoftmaxCrossEntropy", "SparseSoftmaxCrossEntropy", "Attention")
+_SOFTMAX_OPS: tuple[str, ...] = (
+    "Softmax",
+    "LogSoftmax",
+    "SoftmaxCrossEntropy",
+    "SparseSoftmaxCrossEntropy",
+    "Attention",
+)
 _SOFTMAX_OPS += ("softmax", "log_softmax", "_softmax", "_log_softmax")  # of JAX and PyTorch
 
 

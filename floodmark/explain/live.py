@@ -66,9 +66,11 @@ def held_at_peak(analysis: Analysis, device: Device) -> list[Held]:
     step = timeline.peak_step(device)
     written_out = written_out_layers(analysis)
     to_come = set(timeline.steps[step:])
+    is_eager = analysis.step.backend and analysis.step.runtime.endswith("eager")
+    spent = "code that still refers to it" if is_eager else "a later reader or reuse of its buffer"
     groups: dict[object, Held] = {}
     for life in timeline.live_at(step, device):
-        reason = kept_for(life, timeline.steps[step], life.last_reader not in to_come)
+        reason = kept_for(life, timeline.steps[step], spent if life.last_reader not in to_come else "")
         held = groups.setdefault(group_key(life, written_out), Held(life, 0, 0, reason))
         held.count += life.count
         held.nbytes += life.nbytes
@@ -87,8 +89,8 @@ def written_out_layers(analysis: Analysis) -> set[str]:
     return {layer.name for layer in analysis.step.layers if layer.unrolled}
 
 
-def kept_for(life: Lifetime, running: Op | None = None, spent: bool = False) -> str:
-    """Why it is alive while `running` runs. `spent` tells that its last reader has run by then."""
+def kept_for(life: Lifetime, running: Op | None = None, spent: str = "") -> str:
+    """Why it is alive while `running` runs. `spent` is the reason if its last reader has run by then."""
     maker, reader = life.op, life.last_reader
     if life.tensor.role in _ROLE_REASONS:
         return _ROLE_REASONS[life.tensor.role]
@@ -103,7 +105,7 @@ def kept_for(life: Lifetime, running: Op | None = None, spent: bool = False) -> 
     if reader is None:
         return f"the result of {maker.type}" if maker is running else "a result of the step"
     if spent:
-        return "a later reader or reuse of its buffer"
+        return spent
     layer = reader.layer or reader.name
     if reader.phase == "update":
         return f"the update of {layer}"

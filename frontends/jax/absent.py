@@ -15,6 +15,10 @@ class Absent(jax.ShapeDtypeStruct):  # type: ignore[misc]
 
     variable: Any = None  # the one whose value it is
 
+    def of(self, variable: Any) -> "Absent":
+        vars(self)["variable"] = variable  # the base class lets no attribute change
+        return self
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.zeros(self.shape, dtype or self.dtype)  # its pages take no RAM until they are written
 

@@ -142,9 +142,13 @@ class Converter:
         formals = [tensor_like(x, f"{op.name}/input_{slot}") for slot, x in enumerate(op.inputs)]
         outer, self._ops, trip = self._ops, [], formals[len(carried) - 1]
         stacks, first_read = formals[len(state) : len(carried) - 1], len(formals) - len(read)
-        rows = [self.add("read_row", [x, trip], [replace(x, shape=x.shape[1:])]).outputs[0] for x in formals[first_read:]]
+        rows = [
+            self.add("read_row", [x, trip], [replace(x, shape=x.shape[1:])]).outputs[0] for x in formals[first_read:]
+        ]
         ys = self._call(called, [*formals[len(carried) : first_read], *formals[: len(state)], *rows])
-        filled = [self.add("write_row", [x, y, trip], [x]).outputs[0] for x, y in zip(stacks, ys[len(state) :], strict=True)]
+        filled = [
+            self.add("write_row", [x, y, trip], [x]).outputs[0] for x, y in zip(stacks, ys[len(state) :], strict=True)
+        ]
         results = [*ys[: len(state)], *filled, *self.add("next_trip", [trip], [trip]).outputs]
         op.body, op.trips, op.carried, self._ops = Graph(self._ops, formals, results), trips, len(carried), outer
         return op.outputs[:-1]

@@ -87,7 +87,9 @@ class _Partition:
                 continue
             ins, outs = _factors(op)
             found = self.chosen([*zip(op.outputs, outs, strict=True), *zip(op.inputs, ins, strict=True)])
-            op.inputs = [self._as(x, list(map(found.get, own)), op, graph) for x, own in zip(op.inputs, ins, strict=True)]
+            op.inputs = [
+                self._as(x, list(map(found.get, own)), op, graph) for x, own in zip(op.inputs, ins, strict=True)
+            ]
             graph.ops.append(op)
             for slot, (y, own) in enumerate(zip(op.outputs, outs, strict=True)):
                 is_partial, axes = not found.keys() <= set(own) and y.shape != (0,), list(map(found.get, own))
@@ -130,7 +132,9 @@ def _factors(op: Op) -> tuple[list[_Factors], list[_Factors]]:
         case "dot_general":
             summed, batch = attrs["dimension_numbers"]
             for side, x in enumerate(xs):
-                shared = {axis: n for n, axis in enumerate(batch[side])} | {a: f"k{n}" for n, a in enumerate(summed[side])}
+                shared = {axis: n for n, axis in enumerate(batch[side])} | {
+                    a: f"k{n}" for n, a in enumerate(summed[side])
+                }
                 first = len(batch[0]) if side == 0 else len(xs[0]) - len(summed[0])
                 free = iter(range(first, len(y)))
                 ins[side] = [shared[axis] if axis in shared else next(free) for axis in range(len(x))]
@@ -143,7 +147,9 @@ def _factors(op: Op) -> tuple[list[_Factors], list[_Factors]]:
             )
             return [image, kernel], [result]
         case "broadcast_in_dim":
-            ins[0] = [at if size == y[at] else None for size, at in zip(xs[0], attrs["broadcast_dimensions"], strict=True)]
+            ins[0] = [
+                at if size == y[at] else None for size, at in zip(xs[0], attrs["broadcast_dimensions"], strict=True)
+            ]
         case "transpose":
             ins[0] = [attrs["permutation"].index(axis) for axis in range(len(y))]
         case "reshape" | "squeeze" | "expand_dims":
@@ -173,7 +179,9 @@ def _factors(op: Op) -> tuple[list[_Factors], list[_Factors]]:
 
             def own(t: Tensor) -> _Factors:
                 if len(t.shape) != len(y):
-                    return [0 if at == 0 and t.shape[:1] == y[:1] and len(y) > 1 else None for at in range(len(t.shape))]
+                    return [
+                        0 if at == 0 and t.shape[:1] == y[:1] and len(y) > 1 else None for at in range(len(t.shape))
+                    ]
                 return [factor if size > 1 else None for factor, size in zip(out, t.shape, strict=True)]
 
             return list(map(own, op.inputs)), list(map(own, op.outputs))
@@ -186,7 +194,9 @@ def _gather_factors(
     offsets, collapsed, _, table_batch, index_batch = numbers
     looked_up = [axis for axis in range(len(rows)) if axis not in offsets]
     whole = [axis for axis in range(len(table)) if axis not in (*collapsed, *table_batch)]
-    of_table: dict[int, Hashable] = {axis: at for axis, at in zip(whole, offsets, strict=True) if table[axis] == rows[at]}
+    of_table: dict[int, Hashable] = {
+        axis: at for axis, at in zip(whole, offsets, strict=True) if table[axis] == rows[at]
+    }
     of_table |= {axis: looked_up[at] for axis, at in zip(table_batch, index_batch, strict=True)}
     of_table |= {axis: f"k{axis}" for axis in collapsed}
     of_rows = [axis if axis in (*looked_up, *of_table.values()) else None for axis in range(len(rows))]

@@ -174,7 +174,9 @@ def torch_cudnn_rnn(cell: str, arguments: tuple[Any, ...]) -> Any:
     *given, activation, gate, return_sequences = arguments[: 9 if cell == "lstm" else 8]
     if (activation, gate) != (keras.activations.tanh, keras.activations.sigmoid) or given[-1] is None:
         return None
-    return getattr(sys.modules["keras.src.backend.torch.rnn"], f"_cudnn_{cell}")(*given, return_sequences, given[0].device)
+    return getattr(sys.modules["keras.src.backend.torch.rnn"], f"_cudnn_{cell}")(
+        *given, return_sequences, given[0].device
+    )
 
 
 def layout_of(variable: Any, distribution: Any) -> Any:

@@ -39,9 +39,7 @@ _LONGEST_WRITTEN_OUT = 128
 def _value_of(variable: Any) -> Any:
     if is_tracing():
         return jnp.zeros(variable.shape, variable.dtype)
-    value = Absent(variable.shape, variable.dtype)
-    value.variable = variable
-    return value
+    return Absent(variable.shape, variable.dtype).of(variable)
 
 
 _AbsentVariable = internals.variable_class_without_storage(_value_of)
@@ -110,7 +108,9 @@ def _traced(model: Any, function: str, data: Any) -> Any:
 
 def outline(model: Any, function: str, data: Any) -> Any:
     if not model.built:
-        model(tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), data[0] if type(data) is tuple else data))
+        model(
+            tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), data[0] if type(data) is tuple else data)
+        )
     if function != "predict_step":
         internals.build_for(model, data, with_slots=function == "train_step")
     results = _traced(model, function, data).out_info
@@ -138,7 +138,9 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     fed = batch_tensors(data, {layer.name for layer in layers.layers})
     graph = graph_of(traced, [*(tensor for _, tensor in state), *fed], scopes, layers.layers[0].name)
     graph.inputs += [tensor for _, tensor in residents.values()]
-    step = Step(graph, batch=batch_of(data), runtime="xla", layers=layers.layers, backend="jax", pool_share=pool_share())
+    step = Step(
+        graph, batch=batch_of(data), runtime="xla", layers=layers.layers, backend="jax", pool_share=pool_share()
+    )
     if not model.jit_compile or model.run_eagerly:
         step.warnings.append("The model is not jitted, so it runs op by op, which needs more than this compiled step.")
     if (steps := int(getattr(model, "steps_per_execution", None) or 1)) > 1:
@@ -147,9 +149,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     return step
 
 
-def _distribute(
-    step: Step, state: list[tuple[Any, Tensor]], distribution: Any, settings: Settings
-) -> None:
+def _distribute(step: Step, state: list[tuple[Any, Tensor]], distribution: Any, settings: Settings) -> None:
     """With no distribution of its own, a model on several cards is data-parallel."""
     given: dict[Tensor, Axes] = {}
     mesh, batch_axis = {"batch": settings.gpus or 1}, "batch"

@@ -57,7 +57,9 @@ def _sizes(layer: Any) -> list[int]:
     return [size for weight in layer.weights for size in weight.shape]
 
 
-def _inner_loop(original: Any, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+def _inner_loop(
+    original: Any, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
+) -> Any:
     def loop(x: Any, mask: Any) -> Any:
         return original(layer, x, initial_state, mask, training=training)
 
@@ -124,7 +126,9 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
             batch = batch_tensors(data, {layer.name for layer in layers.layers})
             given = zip((x for x in tree.flatten(fed) if x is not None), batch, strict=True)
             graph = graph_of(watch, recording, graph, [*values_of(variables), *given], layers.layers[0].name)
-        return Step(graph, runtime="torch_eager", layers=layers.layers, warnings=warnings_of(recording), backend="torch")
+        return Step(
+            graph, runtime="torch_eager", layers=layers.layers, warnings=warnings_of(recording), backend="torch"
+        )
 
     made = first_that_traces(attempt, batches, RuntimeError)
     if internals.jit_setting(built.model) is True:

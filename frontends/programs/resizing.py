@@ -56,6 +56,7 @@ def _for_weights(graph: Graph, weights: set[Shape]) -> set[Tensor]:
         candidates = (y for y in op.outputs if y.shape in weights and (is_late or y.category == "gradients"))
         found.update(y for y in candidates if op.phase == "update" or y not in read_per_sample)
         sums = any(word in op.type for word in _CONTRACTIONS)
-        if op.type != RELEASE and op.phase != "update" and (sums or not found.issuperset(op.outputs)):
+        is_norm = is_late and not any(y.shape for y in op.outputs)  # as for clipping
+        if op.type != RELEASE and op.phase != "update" and not is_norm and (sums or not found.issuperset(op.outputs)):
             read_per_sample.update(op.inputs)
     return found

@@ -44,7 +44,9 @@ def _recurrent(cell: str, original: Any, x: Any, states: Any, weights: Any, *opt
     states = list(states) if cell == "lstm" else [states]
     attrs = {"cell": cell, "layers": layers, "directions": 1 + is_bidirectional, "states": len(states)}
     attrs["time_axis"] = int(is_batch_first)
-    return _Cudnn.apply(attrs, x.transpose(0, 1).contiguous().transpose(0, 1) if is_batch_first else x, *states, *weights)
+    return _Cudnn.apply(
+        attrs, x.transpose(0, 1).contiguous().transpose(0, 1) if is_batch_first else x, *states, *weights
+    )
 
 
 class _Cudnn(torch.autograd.Function):  # type: ignore[misc]

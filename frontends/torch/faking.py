@@ -37,7 +37,9 @@ def stand_in(x: Any, dtype: Any = None) -> Any:
 
 def run(operator: Any, arguments: Any, keywords: Any, truth: bool, bounded: dict[str, None]) -> Any:
     """`truth` is what a test of values gives. `bounded` gains the operators whose size only a real run knows."""
-    arguments, keywords = internals.map_only(torch.Tensor, lambda x: x if is_fake(x) else fake_like(x), (arguments, keywords))
+    arguments, keywords = internals.map_only(
+        torch.Tensor, lambda x: x if is_fake(x) else fake_like(x), (arguments, keywords)
+    )
     name = operator.overloadpacket.__name__
     with internals.FAKING:
         try:
@@ -64,4 +66,6 @@ def _at_its_largest(name: str, x: Any, *others: Any) -> Any:
         return torch.ops.aten.index(x, [each for part in parts for each in part])
     if name in ("_unique2", "unique_consecutive"):
         return x.new_empty(x.numel()), indices(*x.shape), indices(x.numel())
-    raise FloodmarkError(f"The size that aten.{name} gives depends on values, and has no bound. Use a fixed size there.")
+    raise FloodmarkError(
+        f"The size that aten.{name} gives depends on values, and has no bound. Use a fixed size there."
+    )

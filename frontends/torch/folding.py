@@ -75,7 +75,9 @@ def unfold(graph: Graph, ops: list[Op], fold: Fold) -> None:
     alike: dict[object, list[tuple[Tensor, int, int]]] = defaultdict(list)
     for op in ops:
         for slot, y in enumerate(op.outputs):
-            if (axis := next((at for at, size in enumerate(y.shape) if size and size % fold.run == 0), None)) is not None:
+            if (
+                axis := next((at for at, size in enumerate(y.shape) if size and size % fold.run == 0), None)
+            ) is not None:
                 y.shape = (*y.shape[:axis], y.shape[axis] // fold.run * fold.steps, *y.shape[axis + 1 :])
                 y.__post_init__()
             elif slot not in op.plan.views:

@@ -60,7 +60,11 @@ def module_step(module: Any, examples: tuple[Any, ...], settings: Settings) -> S
     with recorder() as watch, as_on(settings.card):
         layers = mark_modules(module, watch)
         recording, graph = steady_step(watch, step, trains)
-        fed = [(x, _tensor(f"input_{at}", x, "inputs")) for at, x in enumerate(internals.leaves(inputs)) if torch.is_tensor(x)]
+        fed = [
+            (x, _tensor(f"input_{at}", x, "inputs"))
+            for at, x in enumerate(internals.leaves(inputs))
+            if torch.is_tensor(x)
+        ]
         fed += [(y, _tensor("labels", y, "inputs")) for y in labels]
         for _, tensor in fed[len(fed) - len(labels) :]:
             tensor.role = "labels"
@@ -85,7 +89,9 @@ def _one_of(name: str, known: Any, what: str) -> str:
 
 def _inputs(module: Any, examples: tuple[Any, ...], settings: Settings) -> tuple[int, Any]:
     if not examples:
-        first = next((part for part in module.modules() if next(part.parameters(recurse=False), None) is not None), None)
+        first = next(
+            (part for part in module.modules() if next(part.parameters(recurse=False), None) is not None), None
+        )
         takes_ids = isinstance(first, torch.nn.Embedding | torch.nn.EmbeddingBag)
         floats = next((x.dtype for x in module.parameters() if x.is_floating_point()), torch.float32)
         batch, shapes = settings.batch or _DEFAULT_BATCH, settings.input_shapes.values()
@@ -115,11 +121,15 @@ def mark_modules(root: Any, watch: Recorder) -> list[Layer]:
     layers = []
     for name, module in root.named_modules():
         layers.append(layer := Layer(name or type(root).__name__, type(module).__name__))
-        vars(module)["forward"] = partial(call_as, layer, watch, module.forward, not any(True for _ in module.children()))
+        vars(module)["forward"] = partial(
+            call_as, layer, watch, module.forward, not any(True for _ in module.children())
+        )
     return layers
 
 
-def call_as(layer: Layer, watch: Recorder, call: Callable[..., Any], is_leaf: bool, /, *given: Any, **named: Any) -> Any:
+def call_as(
+    layer: Layer, watch: Recorder, call: Callable[..., Any], is_leaf: bool, /, *given: Any, **named: Any
+) -> Any:
     with watch(layer=layer.name):
         results = call(*given, **named)
     for y in filter(torch.is_tensor, internals.leaves(results) if is_leaf else ()):

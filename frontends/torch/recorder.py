@@ -202,7 +202,9 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
             storage.first = storage.tensor = replace(storage.first)
             earlier.append(storage.first)
         size = sum(x.nbytes for x in earlier)
-        self.recording = Recording([Op("earlier results", UNTYPED, [], earlier)], earlier=earlier, level=size, peak=size)
+        self.recording = Recording(
+            [Op("earlier results", UNTYPED, [], earlier)], earlier=earlier, level=size, peak=size
+        )
         return self.recording
 
     def end(self) -> tuple[Recording, Graph]:

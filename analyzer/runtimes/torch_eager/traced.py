@@ -80,4 +80,6 @@ def _add_buckets(graph: Graph) -> None:
     """DistributedDataParallel sums the gradients in buckets, which are a second copy of them."""
     changed = {op.inputs[x] for op in graph.ops if op.phase == "update" for x in op.plan.views.values()}
     trained = [x for x in graph.inputs if x.category == "weights" and x in changed]
-    graph.inputs += [replace(x, name=f"{x.name} (bucket for the sum over cards)", category="gradients") for x in trained]
+    graph.inputs += [
+        replace(x, name=f"{x.name} (bucket for the sum over cards)", category="gradients") for x in trained
+    ]

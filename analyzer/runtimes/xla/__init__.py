@@ -39,7 +39,10 @@ class Xla:
         if uses_host(step.graph):
             raise FloodmarkError("XLA compiles a step for one device. Use --place with --runtime tensorflow.")
         announce("Compiling as XLA does")
-        self._card, self._convolves = settings.card, any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk())
+        self._card, self._convolves = (
+            settings.card,
+            any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk()),
+        )
         self._process = process_bytes(step, has_card=True)
         self._lowering = Lowering(self._card.compute_capability)
         computation = self._lowering.lower(step.graph)

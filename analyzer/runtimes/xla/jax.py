@@ -42,7 +42,9 @@ class Jax(Xla):
         demand.allocator += self._batch  # Keras sends the next one ahead
         demand.reserve = max(memory - int(memory * self._share), context_bytes(self._card))
         if self._share == DEFAULT_SHARE:
-            execution.assumptions.append("JAX uses at most 75% of the card. XLA_PYTHON_CLIENT_MEM_FRACTION changes that.")
+            execution.assumptions.append(
+                "JAX uses at most 75% of the card. XLA_PYTHON_CLIENT_MEM_FRACTION changes that."
+            )
         return execution
 
     def _on_cpu(self, order: Sequence[int] | None) -> Execution:
@@ -52,7 +54,9 @@ class Jax(Xla):
         timeline = Timeline(as_on_gpu.steps, [replace(life, device=HOST) for life in as_on_gpu.lifetimes])
         peak = timeline.peak(HOST)
         warning = "XLA's CPU compiler is not modelled. These are the buffers that its GPU compiler would assign."
-        return Execution(timeline, {HOST: Demand(peak, peak, peak, self._process, _CPU_UNCERTAINTY)}, warnings=[warning])
+        return Execution(
+            timeline, {HOST: Demand(peak, peak, peak, self._process, _CPU_UNCERTAINTY)}, warnings=[warning]
+        )
 
 
 def _size_cudnn_buffers(op: Op) -> None:

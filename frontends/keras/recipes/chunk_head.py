@@ -17,7 +17,9 @@ def chunk_head(old: keras.Model, name: str, chunks: int) -> keras.Model:
         hidden = body(inputs, training=training)
         return hidden if training else head(hidden)
 
-    def compute_loss(x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: Any = True) -> Any:
+    def compute_loss(
+        x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: Any = True
+    ) -> Any:
         if not training:
             return ops.mean(loss_of(y, y_pred))
         one_chunk = keras.remat(lambda rows, labels: ops.mean(loss_of(labels, head(rows))) / chunks)

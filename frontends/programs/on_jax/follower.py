@@ -113,7 +113,15 @@ class Steps(Follower):
             if not layer.built and original.__name__ == "__call__":  # its weights must not be made inside a trace
                 symbolic = jax.tree.map(_symbolic, (arguments, keywords))
                 layer(*symbolic[0], **symbolic[1])
-            return self._call_eagerly(partial(self._call_layer, original, layer), arguments, keywords)
+            variables = layer.variables if original.__name__ == "__call__" else []
+
+            def call(values: list[Any], /, *given: Any, **named: Any) -> Any:
+                with keras.StatelessScope(list(zip(variables, values, strict=True))):
+                    return self._call_layer(original, layer, *given, **named)
+
+            if not layer.weights and not any(isinstance(x, Absent) for x in leaves):
+                return original(layer, *arguments, **keywords)
+            return self._call_eagerly(call, (variables, *arguments), keywords)
         if (seen := self._tracing) is None or internals.is_tracing():
             return original(layer, *arguments, **keywords)
         if not self._scopes.is_in_layer and seen.tags.record_of(layer) is None:
@@ -131,7 +139,9 @@ class Steps(Follower):
         if self._is_at_top and any(isinstance(x, Absent) for x in jax.tree.leaves((arguments, keywords))):
             if original.__name__ != "apply":
                 return arrays.dry(partial(original, owner), *arguments, **keywords)
-            return None if owner.built else owner.build(arguments[1] if arguments[1:] else keywords["trainable_variables"])
+            return (
+                None if owner.built else owner.build(arguments[1] if arguments[1:] else keywords["trainable_variables"])
+            )
         if self._tracing:
             self._tracing.has_loss = True
         with self._scopes(role=role):
@@ -151,7 +161,7 @@ class Steps(Follower):
             split = place if isinstance(place, jax.sharding.NamedSharding) else None
             moved = arrays.result(x, split) if isinstance(x, Absent) else original(x, place, **options)
             if isinstance(x, Absent) and isinstance(moved, Absent):
-                moved.variable = x.variable
+                moved.of(x.variable)
             if label := self._results.label(x):
                 self._results.add(moved, label)
             return moved
@@ -217,7 +227,9 @@ class Steps(Follower):
         kept = (replace(x, role="earlier") for key, (_, x) in residents.items() if key not in self._donated)
         return [*kept, *self._results.beside(leaves)], variables
 
-    def _offer(self, function: Any, given: Any, labels: list[Tensor], seen: _Seen, held: list[Tensor], call: str) -> None:
+    def _offer(
+        self, function: Any, given: Any, labels: list[Tensor], seen: _Seen, held: list[Tensor], call: str
+    ) -> None:
         place, batch = current_place(), batch_in(labels)
         stage = Stage(kind_of(seen.trains, seen.has_loss), place, batch, call)
 

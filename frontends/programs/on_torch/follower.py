@@ -65,7 +65,9 @@ class Steps(Follower):
         wrap((torch.optim.Optimizer, "__init__"), self._watch_optimizer)
         wrap((torch.utils.data.DataLoader, "__iter__"), self._load_here)
         wrap((torch, "save"), self._save)
-        wrap((torch, "load"), lambda load, f, *a, **k: self._saved[str(f)] if str(f) in self._saved else load(f, *a, **k))
+        wrap(
+            (torch, "load"), lambda load, f, *a, **k: self._saved[str(f)] if str(f) in self._saved else load(f, *a, **k)
+        )
         for hook in ((torch, "compile"), (torch.nn.Module, "compile")):
             wrap(hook, self._compile)
         if settings.card:
@@ -148,7 +150,12 @@ class Steps(Follower):
         batch = next((shape[0] for shape in shapes if shape), 1)
         stored = (self._watch.storage_of(x) for x in internals.leaves(given) if torch.is_tensor(x))
         follows = any(storage and not storage.is_foreign for storage in stored)
-        if step is None or step.trains or step.has_grad != has_grad or not (follows or (has_grad and batch == step.batch)):
+        if (
+            step is None
+            or step.trains
+            or step.has_grad != has_grad
+            or not (follows or (has_grad and batch == step.batch))
+        ):
             self.finish_step()
             self.stages.begin()
             self._watch.begin()
@@ -218,7 +225,9 @@ class Steps(Follower):
             return Recorded(stage, self._tracer(step, recording, graph), arrays=self.holdings.results())
 
         key = step.place, kind, shapes_in([list(root.parameters()) for root in step.roots])
-        self.stages.offer(key, tuple(step.fed), (recording.peak + len(recording.earlier) + self.holdings.count(),), record)
+        self.stages.offer(
+            key, tuple(step.fed), (recording.peak + len(recording.earlier) + self.holdings.count(),), record
+        )
 
     def _tracer(self, step: _HandStep, recording: Recording, recorded: Graph) -> Callable[[Settings], Step]:
         layers = [*step.tags.layers, *step.modules.values()] or [Layer(ROOT, "Function")]

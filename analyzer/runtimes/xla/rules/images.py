@@ -81,9 +81,7 @@ def _pool(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
 def scatter_to_maxima(b: Builder, op: Op, image: Instruction, gradient: Instruction, window: Shape) -> Instruction:
     """XLA finds each maximum again, with an int32 array for each of its coordinates."""
     words = 1 + len(image.shape)
-    places = b.add(
-        "argwindow", [image], (words, gradient.elements), "int32", (prod(window) / words, op.name)
-    )
+    places = b.add("argwindow", [image], (words, gradient.elements), "int32", (prod(window) / words, op.name))
     return b.add("scatter", [b.like(image, 0), gradient, places], image.shape)
 
 

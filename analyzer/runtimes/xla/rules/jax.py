@@ -46,10 +46,14 @@ def _transpose(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
         *batch, rows, columns = product.shape
         ends = [axis for axis in range(len(order) + 1) if prod(x.shape[axis:]) in (rows * columns, columns)]
         for start, middle in ((start, middle) for start in ends for middle in ends if start < middle):
-            if order == (*range(start), *range(middle, len(order)), *range(start, middle)) and prod(
-                x.shape[middle:]
-            ) == columns and prod(x.shape[:start]) == prod(batch):
-                return b.add("dot", product.operands[::-1], (*batch, columns, rows), product.dtype, product.detail[::-1])
+            if (
+                order == (*range(start), *range(middle, len(order)), *range(start, middle))
+                and prod(x.shape[middle:]) == columns
+                and prod(x.shape[:start]) == prod(batch)
+            ):
+                return b.add(
+                    "dot", product.operands[::-1], (*batch, columns, rows), product.dtype, product.detail[::-1]
+                )
     return b.transpose(x, order)
 
 

@@ -33,7 +33,9 @@ def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
         backward = [width - 1 - low for width, low in zip(widths, lows, strict=True)]
         shape = tuple(result[axis] for axis in order)
         operands = [b.transpose(left, [n, *spatial, c]), b.transpose(kernel, [*window, o, i])]
-        y = b.move("slice", [cudnn(b, op, "input_gradient", operands, _even(shape, reach, backward, holes))], shape, None)
+        y = b.move(
+            "slice", [cudnn(b, op, "input_gradient", operands, _even(shape, reach, backward, holes))], shape, None
+        )
     else:
         reach = [(x - 1) * s + (w - 1) * d + 1 for x, s, w, d in zip(counts, strides, widths, dilations, strict=True)]
         has_large_window = prod(dilations) > 1 or all(w > x for w, x in zip(widths, counts, strict=True))
@@ -43,7 +45,9 @@ def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
         else:
             image = b.transpose(left, [n, *spatial, c])
             other, kind, slack = b.transpose(kernel, [*window, i, o]), "forward", strides
-        padded = _even(image.shape, reach, lows, slack) if prod(holes) == 1 else (image.shape[0], *reach, image.shape[-1])
+        padded = (
+            _even(image.shape, reach, lows, slack) if prod(holes) == 1 else (image.shape[0], *reach, image.shape[-1])
+        )
         y = cudnn(b, op, kind, [b.move("pad", [image], padded, None), other], tuple(result[axis] for axis in order))
     return b.transpose(y, [order.index(axis) for axis in range(len(order))])
 
