@@ -16,6 +16,7 @@ from floodmark.frontends.torch import faking, internals
 from floodmark.frontends.torch.recorder import current
 
 LONGEST_RUN_WHOLE = 64
+_FROM_THE_END = 8  # the backward pass peaks within its first steps, while this one is still held
 _PRIMES = (23, 29, 31, 37, 41, 43, 47)
 
 
@@ -93,5 +94,5 @@ def _count_pile(lives: list[tuple[Tensor, int, int]], fold: Fold) -> None:
     fullest = changes[levels.index(max(levels))][0]
     pile = [tensor for tensor, start, end in lives if start <= fullest < end]
     if each := round(len(pile) / fold.run):
-        for tensor in pile[-3 * each : -2 * each]:
+        for tensor in pile[-_FROM_THE_END * each :][:each]:
             tensor.count *= fold.steps - fold.run + 1

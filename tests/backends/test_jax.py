@@ -53,7 +53,7 @@ def test_a_custom_derivative_keeps_what_it_says():
 
 
 def test_an_op_with_no_rule_is_named():
-    report = floodmark.analyze(jax.jit(jnp.linalg.cholesky), args=[array(64, 64)], device="T4").to_dict()
+    report = floodmark.analyze(jax.jit(jnp.linalg.cholesky), args=[array(1024, 1024)], device="T4").to_dict()
     assert any("cholesky" in warning for warning in report["warnings"])
 
 
@@ -87,7 +87,7 @@ def test_a_layout_map_splits_weights_and_data_parallelism_splits_the_batch():
         return keras.Sequential([keras.Input((1024,)), L.Dense(1024, use_bias=False)])
 
     def parts(sharded):
-        report = floodmark.analyze(build, dims={"sharded": sharded}, batch=1024, gpus=4, device="T4", mode="inference")
+        report = floodmark.analyze(build, dims={"sharded": 1} if sharded else {}, batch=1024, gpus=4, device="T4", mode="inference")
         return [report.to_dict()["breakdown"][key] for key in ("weights", "inputs")]
 
     assert (parts(0), parts(1)) == ([4 * MIB, MIB], [MIB, 4 * MIB])

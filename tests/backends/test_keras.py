@@ -99,7 +99,7 @@ def test_saved_files_and_summaries_give_the_models_peak(tmp_path):
 
 def test_solve_gives_the_last_batch_that_fits():
     model = floodmark.load(mlp, device="4GB")
-    batch = floodmark.solve(model).to_dict()["answer"]
+    batch = floodmark.solve(model).value
     assert [floodmark.analyze(model, batch=size).fits for size in (batch, batch + 1)] == [True, False]
 
 

@@ -27,7 +27,8 @@ def merge_dots(computation: Computation) -> None:
         dot = group.dots[0]
         if all(len(x.shape) == 2 for x in dot.operands):
             for side in (0, 1):
-                alike.setdefault((side, dot.operands[side], dot.detail), []).append(group)
+                scope = dot.origin.attrs.get("scope")  # behind a barrier, an operand is another one
+                alike.setdefault((side, dot.operands[side], (dot.detail, scope)), []).append(group)
     for (side, _, _), candidates in alike.items():
         unmerged = [group for group in candidates if len(group.dots) == 1]
         while unmerged:

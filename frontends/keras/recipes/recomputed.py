@@ -10,6 +10,10 @@ class Recomputed(keras.layers.Layer):
         super().__init__()
         self.part = part
 
+    def build(self, shape: Any) -> None:
+        if not self.part.built:
+            self.part.build(shape)
+
     def compute_output_spec(self, x: Any, training: bool = False) -> Any:
         return self.part.compute_output_spec(x)
 

@@ -92,9 +92,12 @@ def _random_bits(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
 
 
 def _barrier(b: Builder, op: Op, xs: list[Instruction]) -> list[Instruction]:
+    """No value is read on before all have been made. For that, each is written in place with an empty result of all."""
     for x in xs:
         storage(x).sealed = True
-    return xs
+    made = [x for x in xs if storage(x).opcode not in ("parameter", "constant", "broadcast")]
+    token = b.add("opaque", made, (0,), "bool", op.name)
+    return [b.reshape(b.add("update", [storage(x), token], storage(x).shape), x.shape) if x in made else x for x in xs]
 
 
 def _kernel(b: Builder, op: Op, xs: list[Instruction]) -> list[Instruction]:
