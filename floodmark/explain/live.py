@@ -66,8 +66,7 @@ def held_at_peak(analysis: Analysis, device: Device) -> list[Held]:
     step = timeline.peak_step(device)
     written_out = written_out_layers(analysis)
     to_come = set(timeline.steps[step:])
-    is_eager = analysis.step.backend and analysis.step.runtime.endswith("eager")
-    spent = "code that still refers to it" if is_eager else "a later reader or reuse of its buffer"
+    spent = why_spent_ones_stay(analysis)
     groups: dict[object, Held] = {}
     for life in timeline.live_at(step, device):
         reason = kept_for(life, timeline.steps[step], spent if life.last_reader not in to_come else "")
@@ -87,6 +86,11 @@ def group_key(life: Lifetime, written_out: set[str]) -> object:
 def written_out_layers(analysis: Analysis) -> set[str]:
     """Those with ops of their own for each timestep."""
     return {layer.name for layer in analysis.step.layers if layer.unrolled}
+
+
+def why_spent_ones_stay(analysis: Analysis) -> str:
+    is_eager = analysis.step.backend and analysis.step.runtime.endswith("eager")
+    return "code that still refers to it" if is_eager else "a later reader or reuse of its buffer"
 
 
 def kept_for(life: Lifetime, running: Op | None = None, spent: str = "") -> str:

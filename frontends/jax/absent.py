@@ -16,7 +16,7 @@ class Absent(jax.ShapeDtypeStruct):  # type: ignore[misc]
     variable: Any = None  # the one whose value it is
 
     def of(self, variable: Any) -> "Absent":
-        vars(self)["variable"] = variable  # the base class lets no attribute change
+        self.__dict__["variable"] = variable  # the base class lets no attribute change
         return self
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:

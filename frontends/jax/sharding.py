@@ -20,7 +20,7 @@ def distribute(step: Step, given: Mapping[Tensor, Axes], mesh: Mapping[str, int]
     total, parts = step.batch, mesh.get(batch_axis, 1)
     fed = (x for x in step.graph.inputs if x.category == "inputs" and x.shape[:1] == (total,) and parts > 1)
     step.gpus, step.total_batch, step.batch = prod(mesh.values()), total, -(-total // parts)
-    _shard(step.graph, {x: (batch_axis,) for x in fed} | dict(given), mesh)
+    _shard(step.graph, dict.fromkeys(fed, (batch_axis,)) | dict(given), mesh)
     for layer in step.layers:
         layer.output_bytes //= parts
         layer.output_shape = layer.output_shape and (step.batch, *layer.output_shape[1:])

@@ -106,11 +106,11 @@ def batches(built: Built, inputs: Any, outputs: Any, batch: int) -> Iterator[Any
 def first_that_traces(
     trace: Callable[[Any], _Traced], candidates: Iterable[Any], *refusals: type[Exception]
 ) -> _Traced:
-    errors = []
+    errors, caught = [], (ValueError, TypeError, IndexError, KeyError, *refusals)
     for data in candidates:
         try:
             return trace(data)
-        except (ValueError, TypeError, IndexError, KeyError, *refusals) as error:
+        except caught as error:
             errors.append(error)
     raise errors[0]
 

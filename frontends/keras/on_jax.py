@@ -132,7 +132,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     layers.find_owners()
     residents = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], layers)
     state = [
-        residents.pop(id(variable), None) or resident(variable, variable.path, "scratch", "")
+        residents.pop(id(variable), resident(variable, variable.path, "scratch", ""))
         for variable in tree.flatten(_state(model, function))
     ]
     fed = batch_tensors(data, {layer.name for layer in layers.layers})

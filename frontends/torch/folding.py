@@ -69,7 +69,8 @@ def run_short(loop: Callable[[Any, Any], Any], sequences: Any, mask: Any, other_
 def unfold(graph: Graph, ops: list[Op], fold: Fold) -> None:
     """Gives the loop's tensors the sizes and counts of the whole sequence."""
     place = {op: at for at, op in enumerate(graph.ops)}
-    ends, first = {}, {}
+    ends: dict[Tensor, int] = {}
+    first: dict[Tensor, Tensor] = {}
     for op in graph.ops:
         first.update((op.outputs[y], first.get(op.inputs[x], op.inputs[x])) for y, x in op.plan.views.items())
         ends.update((first.get(x, x), place[op]) for x in op.inputs if op.type == RELEASE)

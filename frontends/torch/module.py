@@ -35,7 +35,8 @@ def module_step(module: Any, examples: tuple[Any, ...], settings: Settings) -> S
     batch, inputs = _inputs(module, examples, settings)
     loss_name = _one_of(settings.loss or "mse", _LOSSES, "loss")
     kind = _OPTIMIZERS[_one_of((settings.optimizer or "adam").lower(), _OPTIMIZERS, "optimizer")]
-    optimizers, labels = [], []
+    optimizers = []
+    labels: list[Any] = []
     if trains := mode == "training":
         if not (trained := [x for x in module.parameters() if x.requires_grad]):
             raise FloodmarkError("The module has no weight to train. Use --mode inference.")

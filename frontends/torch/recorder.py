@@ -50,7 +50,7 @@ class Recording:
     peak: int = 0
 
 
-class Recorder(internals.DispatchMode):  # type: ignore[misc,name-defined]
+class Recorder(internals.DispatchMode):  # type: ignore[misc]
     def __init__(self, is_dry: Callable[[], bool]) -> None:
         super().__init__()
         self.is_dry, self.context = is_dry, Context()  # while dry, nothing large is made for real

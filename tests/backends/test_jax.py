@@ -87,7 +87,9 @@ def test_a_layout_map_splits_weights_and_data_parallelism_splits_the_batch():
         return keras.Sequential([keras.Input((1024,)), L.Dense(1024, use_bias=False)])
 
     def parts(sharded):
-        report = floodmark.analyze(build, dims={"sharded": 1} if sharded else {}, batch=1024, gpus=4, device="T4", mode="inference")
+        report = floodmark.analyze(
+            build, dims={"sharded": 1} if sharded else {}, batch=1024, gpus=4, device="T4", mode="inference"
+        )
         return [report.to_dict()["breakdown"][key] for key in ("weights", "inputs")]
 
     assert (parts(0), parts(1)) == ([4 * MIB, MIB], [MIB, 4 * MIB])

@@ -70,5 +70,5 @@ def _recurrent(op: Op) -> int:
         reserve.shape = (byte_size((cell.reserved, steps, batch, state.shape[0], units), x.dtype),)
         reserve.__post_init__()
     weights = sum(prod(w.shape) for w in op.inputs[1 + attrs["states"] : attrs.get("weights")])
-    workspace = attrs["directions"] * cell.workspace_bytes(steps, batch, x.shape[2], units, x.dtype)
+    workspace: int = attrs["directions"] * cell.workspace_bytes(steps, batch, x.shape[2], units, x.dtype)
     return workspace + 2 * byte_size((weights,), x.dtype) + FIXED_WORKSPACE

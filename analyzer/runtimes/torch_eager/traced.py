@@ -64,7 +64,7 @@ def _plan(op: Op) -> None:
 
 
 def _with_holds(graph: Graph) -> Graph:
-    """What the program lets go of is held to the end of the op before. If that op is the last to read it, it is free."""
+    """What the program lets go of is held to the end of the op before, which may overwrite it if it reads it."""
     ops: list[Op] = []
     for op in graph.ops:
         if op.type != RELEASE:

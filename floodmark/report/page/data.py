@@ -7,7 +7,7 @@ from typing import Any
 from floodmark.analysis import Analysis
 from floodmark.analyzer.devices import Device
 from floodmark.analyzer.graph import CATEGORIES
-from floodmark.explain.live import Held, group_key, kept_for, written_out_layers
+from floodmark.explain.live import Held, group_key, kept_for, why_spent_ones_stay, written_out_layers
 from floodmark.report.record import DeviceUse, LayerRow, OpRow, Record
 from floodmark.report.recording import op_rows, peak_row
 from floodmark.report.terminal import plain
@@ -77,7 +77,7 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
             "start": life.start,
             "end": life.end,
             "spent_from": last_run.get(life.last_reader, -1) + 1 if life.last_reader else life.start + 1,
-            "spent_kept_for": kept_for(life, spent=True),
+            "spent_kept_for": kept_for(life, spent=why_spent_ones_stay(analysis)),
         }
 
 

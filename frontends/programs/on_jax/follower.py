@@ -82,7 +82,7 @@ class Steps(Follower):
 
     def gpus_of(self, model: Any) -> int | None:
         distribution = keras.distribution.distribution()
-        return distribution and distribution.device_mesh.devices.size
+        return int(distribution.device_mesh.devices.size) if distribution else None
 
     def _transform(self, call: Callable[..., Any], original: Any, /, *arguments: Any, **options: Any) -> Any:
         if not arguments and "fun" not in options:  # as a decorator with options

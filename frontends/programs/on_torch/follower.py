@@ -80,9 +80,14 @@ class Steps(Follower):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with on_torch.building(), on_torch.as_on(self.settings.card), recorder(self._is_dry) as self._watch:
-            with super().running(), self._moves:
-                yield
+        with (
+            on_torch.building(),
+            on_torch.as_on(self.settings.card),
+            recorder(self._is_dry) as self._watch,
+            super().running(),
+            self._moves,
+        ):
+            yield
 
     @contextlib.contextmanager
     def unrecorded(self) -> Iterator[None]:

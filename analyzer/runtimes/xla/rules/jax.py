@@ -20,9 +20,9 @@ _FUNCTIONS = {"sub": "subtract", "mul": "multiply", "div": "divide", "max": "max
 _FUNCTIONS |= {"convert_element_type": "convert"}
 _OTHER_FUNCTIONS = """
     abs acos acosh add and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil clamp clz complex conj cos cosh
-    digamma eq eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt imag is_finite le le_to lgamma log log1p logistic lt lt_to
-    min ne neg next_trip nextafter not or population_count real reduce_precision rem round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin sinh sqrt tan tanh xor
+    digamma eq eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt imag is_finite le le_to lgamma log log1p logistic lt
+    lt_to min ne neg next_trip nextafter not or population_count real reduce_precision rem round rsqrt select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt tan tanh xor
 """
 
 
@@ -68,9 +68,9 @@ def _dot(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
 
 def _slice(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     x, shape = xs[0], op.outputs[0].shape
-    if op.type == "slice" and x.opcode == "concatenate" and x.axes:
-        if piece := movement.piece_of(x, op.attrs["start_indices"][x.axes[0]], shape):
-            return piece
+    is_of_pieces = op.type == "slice" and x.opcode == "concatenate" and x.axes
+    if is_of_pieces and (piece := movement.piece_of(x, op.attrs["start_indices"][x.axes[0]], shape)):
+        return piece
     return b.move("slice", xs, shape, settings_of(op))
 
 
