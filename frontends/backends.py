@@ -25,8 +25,8 @@ def choose_backend(asked: Backend | None) -> Backend:
     if backend not in get_args(Backend):
         raise FloodmarkError(f"Keras is set to its {backend} backend. Pass --backend tensorflow, jax or torch.")
     if not (is_installed(backend) and find_spec("keras")):
-        others = [f" Or pass --backend {name}." for name in TITLES if is_installed(name) and find_spec("keras")]
-        raise FloodmarkError(f"This needs Keras with {TITLES[backend]}. {how_to_install(backend)}{''.join(others[:1])}")
+        others = [f", or --backend {name}" for name in TITLES if is_installed(name) and find_spec("keras")]
+        raise FloodmarkError(f"This needs Keras with {TITLES[backend]}{''.join(others[:1])}. {how_to_install(backend)}")
     return cast(Backend, backend)
 
 

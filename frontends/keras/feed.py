@@ -106,7 +106,8 @@ def batches(built: Built, inputs: Any, outputs: Any, batch: int) -> Iterator[Any
 def first_that_traces(
     trace: Callable[[Any], _Traced], candidates: Iterable[Any], *refusals: type[Exception]
 ) -> _Traced:
-    errors, caught = [], (ValueError, TypeError, IndexError, KeyError, *refusals)
+    errors = []
+    caught: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError, KeyError, *refusals)
     for data in candidates:
         try:
             return trace(data)

@@ -186,11 +186,11 @@ def layout_of(variable: Any, distribution: Any) -> Any:
 
 def follow_copies(optimizer: Any, ids: dict[int, int]) -> None:
     """Outside TensorFlow an optimizer knows its variables by their ids. `ids` has those of their copies."""
-    known = vars(optimizer)
-    known["_trainable_variables_indices"] = {ids.get(k, k): v for k, v in known["_trainable_variables_indices"].items()}
-    if "_exclude_from_weight_decay" in known:
-        known["_exclude_from_weight_decay"] = {ids.get(key, key) for key in known["_exclude_from_weight_decay"]}
-        known["_exclude_from_weight_decay_cache"] = {}
+    for name, known in vars(optimizer).items():
+        if type(known) is set:
+            vars(optimizer)[name] = {ids.get(key, key) for key in known}
+        elif isinstance(known, dict) and not ids.keys().isdisjoint(known):
+            vars(optimizer)[name] = {ids.get(key, key): value for key, value in known.items()}
 
 
 def is_tracing() -> bool:

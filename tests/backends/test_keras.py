@@ -46,6 +46,15 @@ def test_against_the_meter(name):
     assert predict(BACKEND, case) == pytest.approx(case["bytes"], rel={"jax": 0.15, "torch": 0.02}[BACKEND])
 
 
+@pytest.mark.parametrize(("name", "slots"), [("adamw", 2), ("lamb", 2), ("lion", 1), ("adagrad", 1), ("sgd", 0)])
+def test_a_model_that_has_been_trained_keeps_its_optimizer(name, slots):
+    model = mlp()
+    model.compile(keras.optimizers.get({"class_name": name, "config": {"weight_decay": 0.1}}), "mse")
+    model.optimizer.exclude_from_weight_decay(model.weights[:1])
+    model.train_on_batch(np.ones((2, 100)), np.ones((2, 10)))
+    assert floodmark.analyze(model).to_dict()["breakdown"]["optimizer_state"] == pytest.approx(slots * WEIGHTS, abs=16)
+
+
 def test_weights_are_never_allocated():
     report = floodmark.analyze(mlp, dims={"width": 10**9}, batch=1, device="T4").to_dict()
     assert (report["breakdown"]["weights"], report["fits"]) == (4 * (111 * 10**9 + 10), False)

@@ -77,7 +77,8 @@ def test_a_page_never_replaces_an_input_or_another_file(model, tmp_path):
 
 def test_every_process_prints_the_same_json_and_no_chatter():
     words = ("analyze", f"{MODELS / 'further.py'}:stacked_lstm", "--json", "--by=op")
-    one, other = floodmark(*words, PYTHONHASHSEED="1"), floodmark(*words, PYTHONHASHSEED="2", KERAS_BACKEND="jax")
+    one = floodmark(*words, PYTHONHASHSEED="1")
+    other = floodmark(*words, "--backend=tensorflow", PYTHONHASHSEED="2", KERAS_BACKEND="jax")
     assert (one.returncode, one.stderr, other.stderr) == (0, "", "")
     assert json.loads(one.stdout) == json.loads(other.stdout)
 

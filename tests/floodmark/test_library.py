@@ -16,12 +16,12 @@ from floodmark.cli import commands
 from floodmark.options import Options
 
 KEYWORDS = (
-    "mode batch dims input_shape device gpus runtime ort_optimization order optimizer loss precision place "
+    "mode batch dims input_shape device gpus backend runtime ort_optimization order optimizer loss precision place "
     "host_memory dataset by custom_objects trust stage args"
 )
 FLAGS = (
     "--mode --batch --dim --input-shape --device --runtime --ort-optimization --optimizer --loss --precision --place "
-    "--order --host-memory --dataset --by --custom-objects --trust --stage --gpus --json"
+    "--order --host-memory --dataset --by --custom-objects --trust --stage --gpus --backend --json"
 )
 
 
