@@ -179,6 +179,11 @@ def torch_cudnn_rnn(cell: str, arguments: tuple[Any, ...]) -> Any:
     )
 
 
+def settle_layout(variable: Any) -> None:
+    """As making its value would. The optimizer's slots copy that layout."""
+    variable._initialize_layout()
+
+
 def layout_of(variable: Any, distribution: Any) -> Any:
     """Its TensorLayout. An optimizer's slot has that of its weight."""
     return getattr(variable, "_layout", None) or distribution.get_variable_layout(variable)

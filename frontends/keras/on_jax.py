@@ -46,7 +46,12 @@ _AbsentVariable = internals.variable_class_without_storage(_value_of)
 
 
 def building(allowance: int = 0) -> contextlib.AbstractContextManager[list[Any]]:
-    return weightless(allowance, lambda variable: setattr(variable, "__class__", _AbsentVariable))
+    return weightless(allowance, _leave_out)
+
+
+def _leave_out(variable: Any) -> None:
+    internals.settle_layout(variable)
+    variable.__class__ = _AbsentVariable
 
 
 def prepare(built: Built) -> None:

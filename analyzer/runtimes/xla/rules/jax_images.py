@@ -24,8 +24,8 @@ def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     counts, lows = [result[axis] for axis in places], [low for low, _ in attrs["padding"]]
     strides, holes, dilations = attrs["window_strides"], attrs["lhs_dilation"], attrs["rhs_dilation"]
     is_simple = prod(strides) == 1 and attrs["feature_group_count"] == 1 and min(lows, default=0) >= 0
-    is_reversed = right.opcode == "slice" and right.detail == "rev"
-    kernel = right.operands[0] if is_reversed else right
+    kernel = _unreversed(b, right) or right
+    is_reversed = kernel is not right
     order = [result_n, *places, result_c]
 
     if is_simple and prod(dilations) == 1 and (is_reversed or prod(holes) > prod(widths) == 1):
@@ -50,6 +50,14 @@ def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
         )
         y = cudnn(b, op, kind, [b.move("pad", [image], padded, None), other], tuple(result[axis] for axis in order))
     return b.transpose(y, [order.index(axis) for axis in range(len(order))])
+
+
+def _unreversed(b: Builder, x: Instruction) -> Instruction | None:
+    """A transposed convolution reverses its filter axis by axis, and then swaps the channels."""
+    if x.opcode == "transpose":
+        source = _unreversed(b, x.operands[0])
+        return source and b.transpose(source, x.axes)
+    return _unreversed(b, x.operands[0]) or x.operands[0] if (x.opcode, x.detail) == ("slice", "rev") else None
 
 
 def _even(image: Shape, reach: Sequence[int], lows: Sequence[int], slack: Sequence[int]) -> Shape:
