@@ -12,11 +12,11 @@ from typing import Literal
 from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.units import BITS, byte_size
+from floodmark.analyzer.units import BITS, MIB, byte_size
 from floodmark.frontends import text
 
 # "copy" is of an array to the GPU; "library" is CUDA, cuDNN or cuBLAS starting; "warning" is no failure at all.
-Kind = Literal["tensor", "array", "xla", "onnxruntime", "allocator", "copy", "library", "process", "warning"]
+Kind = Literal["tensor", "array", "xla", "onnxruntime", "torch", "allocator", "copy", "library", "process", "warning"]
 
 _SIZE = r"(\d{1,30}(?:\.\d{0,6})?) ?([KMGTPE]i?B?\b|B\b|bytes?\b)"
 _SHAPE = r"((?: ?\d{1,30}L? ?,){0,31} ?\d{0,30}L? ?)"
@@ -43,6 +43,7 @@ class Failure:
     pool: int | None = None  # all that the allocator was allowed
     in_use: int | None = None
     card: str = ""
+    card_bytes: int | None = None  # where the log gives the card's size
     before_keras_3: bool = False
     warned_bytes: int | None = None  # the last request that "exceeds 10% of system memory"
 
@@ -68,12 +69,12 @@ def parse_log(log: str) -> Failure:
     flat = _flattened(log)
     failure = next((found for finder in _FINDERS if (found := finder(flat))), None)
     if failure is None:
-        if re.search(r"CUDA out of memory\. Tried to allocate|DefaultCPUAllocator", flat):
-            raise FloodmarkError("This log is PyTorch's. Export the model to ONNX, and use floodmark analyze.")
         raise FloodmarkError(
             "The log shows no failed allocation. Paste the lines with OOM, ResourceExhausted, MemoryError or "
             "'Failed to allocate'."
         )
+    if failure.kind == "torch":
+        return failure
     pools = _numbers(r"\bLimit: ?(\d{1,30})", flat) or _numbers(r"memory_limit_: (\d{1,30})", flat)
     pools = pools or [megabytes * 2**20 for megabytes in _numbers(r"GPU:\d+ with (\d{1,9}) MB memory", flat)]
     card = re.search(r"device: \d+, name: ([^,]{1,60}),", flat)
@@ -155,6 +156,27 @@ def _onnxruntime(flat: str) -> Failure | None:
     return Failure("onnxruntime", Request(int(sized[1]) if sized else None), device, nodes[-1] if nodes else "")
 
 
+def _torch(flat: str) -> Failure | None:
+    if found := re.search(r"DefaultCPUAllocator: [^:]{1,40}: you tried to allocate (\d{1,30}) bytes", flat):
+        return Failure("torch", Request(int(found[1])), HOST)
+    if not (found := re.search(rf"CUDA out of memory\. Tried to allocate {_SIZE}", flat)):
+        return None
+    after, request = flat[found.end() : found.end() + _NEARBY], _sized(found[1], found[2])
+
+    def size(*patterns: str) -> int | None:
+        """The wording changed in PyTorch 2.1."""
+        matches = (re.search(pattern.format(_SIZE), after) for pattern in patterns)
+        return next((_sized(match[1], match[2]).size for match in matches if match), None)
+
+    free, in_use = size("{} (?:is )?free"), size("{} (?:is allocated by PyTorch|already allocated)")
+    cached = size("{} is reserved by PyTorch") or 0
+    held = size("{} reserved in total") or (None if in_use is None else in_use + cached)
+    pool = None if held is None or free is None else held + free
+    request = replace(request, slack=request.slack + 2 * MIB)  # it asks the driver for whole multiples of that
+    total = size("total capaci?ty of {}", "{} total capacity")
+    return Failure("torch", request, GPU, pool=pool, in_use=in_use, card_bytes=total)
+
+
 def _allocator(flat: str) -> Failure | None:
     """TensorFlow's BFC allocator, unless it goes on to say that the caller did without."""
     pattern = rf"(?:Allocator \((\w{{1,40}})\) r|R)an out of memory trying to allocate {_SIZE}"
@@ -212,7 +234,7 @@ def _warning(flat: str) -> Failure | None:
 
 
 _FINDERS: tuple[Callable[[str], Failure | None], ...] = (
-    *(_tensor, _array, _xla, _onnxruntime, _copy, _allocator),
+    *(_tensor, _array, _xla, _onnxruntime, _torch, _copy, _allocator),
     *(_without_shape, _library, _process, _warning),
 )
 

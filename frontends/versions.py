@@ -19,7 +19,7 @@ SUPPORTED = {
 _TITLES = {**TITLES, "keras": "Keras"}
 # Resident MiB after a tiny model has run, by TensorFlow's version: python -m benchmarks.programs process.
 _PROCESS = {(2, 18): 484, (2, 20): 536, (2, 22): 672}
-_OTHER_PROCESSES = {"jax": 400, "torch": 400}
+_OTHER_PROCESSES = {"jax": 385, "torch": 503}  # the same, for JAX 0.10 and PyTorch 2.13
 
 
 def process_bytes(backend: str | None = None) -> int:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from floodmark.analysis import Analysis
 from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.units import GIB, format_bytes
-from floodmark.diagnosis.wording import MEMORY, OTHER_USERS
+from floodmark.diagnosis.wording import MEMORY, OTHER_USERS, owner
 from floodmark.explain.axes import Axes
 from floodmark.explain.causes import CULPRIT, LiveSet, names, sequence_gradients, total
 from floodmark.explain.live import Held, held_at_peak
@@ -53,7 +53,7 @@ def environment_cause(analysis: Analysis, failure: Failure, device: Device, capa
     if capacity and failure.pool and failure.pool < min(_EASILY * demand.allocator, (capacity - demand.reserve) // 2):
         if demand.allocator + demand.reserve > capacity:
             return None
-        reason = f"{needs}, which the card has. But TensorFlow got less than half of the card"
+        reason = f"{needs}, which the card has. But {owner(failure)} got less than half of the card"
     elif capacity is None and failure.pool:
         if _EASILY * demand.allocator > max(failure.pool, _SMALLEST[device] - demand.reserve):
             return None

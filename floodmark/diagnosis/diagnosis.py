@@ -172,6 +172,9 @@ def _as_logged(
     """The settings, completed from the log; the capacity, where it is known; and what was assumed."""
     settings = given
     notes: list[str] = []
+    if failure.kind == "torch" and source.framework == "keras" and not given.backend:
+        settings = replace(settings, backend="torch")
+        notes.append("The error is PyTorch's, so --backend torch is taken.")
     if device == HOST:
         return settings, given.host_memory, notes
     card = given.card or _logged_card(failure)
@@ -192,7 +195,13 @@ def _is_on_tensorflow(source: Source, settings: Settings) -> bool:
 
 def _logged_card(failure: Failure) -> Card | None:
     try:
-        return find_card(failure.card) if failure.card else None
+        return (
+            find_card(failure.card)
+            if failure.card
+            else card_of_size(failure.card_bytes)
+            if failure.card_bytes
+            else None
+        )
     except FloodmarkError:
         return None
 

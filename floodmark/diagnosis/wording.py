@@ -10,11 +10,17 @@ from floodmark.frontends.oom_log import Failure, Kind
 
 MEMORY: dict[Device, str] = {HOST: "the host's RAM", GPU: "the GPU's memory"}
 OTHER_USERS: dict[Device, str] = {
-    GPU: "Look in nvidia-smi for another process or notebook: TensorFlow takes nearly all of a card when it starts. "
+    GPU: "Look in nvidia-smi for another process or notebook: TensorFlow and JAX take most of a card at once. "
     "Models built earlier in the same process hold memory too, until keras.backend.clear_session().",
     HOST: "Look for data held in RAM, other processes, a container's limit, 32-bit Python, or models built in a loop.",
 }
-_ASKER: dict[Kind, str] = {"array": "NumPy", "xla": "XLA", "onnxruntime": "ONNX Runtime", "library": "The CUDA driver"}
+_ASKER: dict[Kind, str] = {
+    "array": "NumPy",
+    "xla": "XLA",
+    "onnxruntime": "ONNX Runtime",
+    "torch": "PyTorch",
+    "library": "The CUDA driver",
+}
 _MEANING: dict[Kind, str] = {
     "xla": "XLA asks for all of a step's temporaries as one block, so the request is usually no single tensor.",
     "copy": '"Dst tensor is not initialized" means that an array from the host found no room on the GPU.',
@@ -39,7 +45,12 @@ def from_log(failure: Failure, device: Device) -> Iterator[str]:
         )
     if failure.pool is not None and failure.kind != "warning":
         in_use = "" if failure.in_use is None else f", and {format_bytes(failure.in_use)} of it was in use"
-        yield f"TensorFlow had {format_bytes(failure.pool)} of the card{in_use}."
+        yield f"{owner(failure)} had {format_bytes(failure.pool)} of the card{in_use}."
+
+
+def owner(failure: Failure) -> str:
+    """Of the pool."""
+    return {"torch": "PyTorch", "xla": "XLA"}.get(failure.kind, "TensorFlow")
 
 
 def assumptions(failure: Failure, device: Device) -> Iterator[str]:

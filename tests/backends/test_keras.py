@@ -112,6 +112,16 @@ def test_solve_gives_the_last_batch_that_fits():
     assert [floodmark.analyze(model, batch=size).fits for size in (batch, batch + 1)] == [True, False]
 
 
+def test_diagnose_names_the_layer_that_fills_the_card():
+    log = {
+        "jax": "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 22400000000 bytes.",
+        "torch": "CUDA out of memory. Tried to allocate 10.43 GiB. GPU 0 has a total capacity of 14.74 GiB",
+    }[BACKEND]
+    found = floodmark.diagnose(mlp, log=log, batch=4 * 10**6).to_dict()  # 700 floats for each are 10.43 GiB
+    assert (found["device"], found["cause"], found["cause_layers"][0]) == ("gpu", "activations", "wide")
+    assert ("wide" in found["failed_layers"]) == (BACKEND == "torch")
+
+
 def language_model():
     layers = [L.Embedding(3000, 8), L.Dense(8), L.Dense(3000, activation="softmax", name="words")]
     model = keras.Sequential([keras.Input((64,), dtype="int32"), *layers])

@@ -18,10 +18,13 @@ BFC = "W bfc_allocator.cc:479] Allocator (GPU_0_bfc) ran out of memory trying to
 OPTIONAL = f"{BFC} 3.10GiB with freed_by_count=0. The caller indicates that this is not a failure, but may mean gains."
 WARNING = "W cpu_allocator_impl.cc:83] Allocation of 5000000000 exceeds 10% of free system memory."
 ARENA = "[E:onnxruntime:] Non-zero status code returned while running Conv node. Name:'/a/Conv' Status Message:"
+TORCH = "CUDA out of memory. Tried to allocate"
 STAGING = f"Failed copying input tensor {ON}GPU:0 in order to run _EagerConst: Dst tensor is not initialized."
 
 # The log, then its kind, bytes and device.
 LOGS = [
+    (f"torch.OutOfMemoryError: {TORCH} 1.50 GiB. GPU 0 has a total capacity of 8.00 GiB", "torch", 3 * 2**29, GPU),
+    ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 77 bytes. Error code 12", "torch", 77, HOST),
     (f"ResourceExhaustedError (see above for traceback): {OOM}[7,11]", "tensor", 7 * 11 * 4, None),
     (f"{OOM}[7,11] and type half {ON}GPU:1 by allocator GPU_1_bfc", "tensor", 7 * 11 * 2, GPU),
     (f"{OOM}[7,11] and type double {ON}CPU:0 by allocator mklcpu [Op:Mul]", "tensor", 7 * 11 * 8, HOST),
@@ -134,3 +137,16 @@ def test_damaged_logs_give_a_failure_or_a_clear_error():
             with suppress(FloodmarkError):
                 read += (parse_log(changed).request.size or 0) >= 0
     assert read > 500
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        " (GPU 0; 8.00 GiB total capacity; 5.00 GiB already allocated; 512.00 MiB free; 6.00 GiB reserved in total by",
+        ". GPU 0 has a total capacity of 8.00 GiB of which 512.00 MiB is free. Process 7 has 7.50 GiB memory in use. "
+        "Of the allocated memory 5.00 GiB is allocated by PyTorch, and 1.00 GiB is reserved by PyTorch but",
+    ],
+)
+def test_pytorch_had_what_it_held_and_what_was_free(rest):
+    failure = parse_log(f"{TORCH} 2.00 GiB{rest}")
+    assert (failure.card_bytes, failure.in_use, failure.pool) == (8 * 2**30, 5 * 2**30, 6 * 2**30 + 512 * 2**20)

@@ -90,8 +90,10 @@ def test_a_builder_may_check_its_shapes_on_a_sample():
 
 
 def test_a_script_that_picks_another_backend_gets_a_warning(script):
-    traced = step(script("import os\nos.environ['KERAS_BACKEND'] = 'jax'") + ":build")
-    assert any("jax backend" in warning for warning in traced.warnings)
+    report = floodmark.analyze(
+        script("import os\nos.environ['KERAS_BACKEND'] = 'jax'") + ":build", backend="tensorflow"
+    )
+    assert any("jax backend" in warning for warning in report.to_dict()["warnings"])
 
 
 def test_a_files_global_policy_applies_to_every_trace_and_not_to_the_caller(script):
