@@ -1,6 +1,6 @@
 """The time and memory that analysing Keras models takes.
 
-Usage: python -m benchmarks.keras_speed
+Usage: python -m benchmarks.keras_speed [jax|torch]
 """
 
 import json
@@ -61,14 +61,16 @@ def own_share() -> None:
     print(f"ResNet50 training: {ours:.1f} s of our own on {theirs:.1f} s of TensorFlow's, {ours / theirs:.0%} on top")
 
 
-def main() -> None:
+def main(backend: str = "tensorflow") -> None:
+    os.environ["KERAS_BACKEND"] = backend
     _, resident, report = command("cnn_lstm_640px", "--batch=1")
     print(f"cnn_lstm_640px: {resident / MIB:.0f} MiB resident; first at the peak is {report['at_peak'][0]['name']}")
     short, long = (min(command("tagger", f"--dim=steps={steps}")[0] for _ in range(2)) for steps in (20, 20_000))
     print(f"tagger: {short:.1f} s at 20 steps, {long:.1f} s at 20,000: {long / short:.2f} times")
     print(f"TimeDistributed over 20,000 steps: {command('time_distributed_softmax', '--dim=steps=20000')[0]:.1f} s")
-    own_share()
+    if backend == "tensorflow":
+        own_share()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

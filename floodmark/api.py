@@ -51,5 +51,7 @@ def diagnose(model: object = None, *, log: object, **options: Unpack[Options]) -
     if isinstance(model, str) and model == log == "-":
         raise FloodmarkError("The model and the log cannot both come from standard input. Put one in a file.")
     failure = read_log(log)
+    if failure.kind == "torch" and model is not None and not options.get("backend"):
+        options["backend"] = "torch"
     source, settings, options = prepare(model, options)
     return diagnose_failure(failure, source, settings, cpu_chosen=bool(options.get("device")) and not settings.card)

@@ -84,7 +84,7 @@ def prepare(model: object, options: Options) -> tuple[Source | None, Settings, O
     else:
         source = model._source
     if settings.backend and source.framework == "onnx":
-        raise FloodmarkError("--backend is for Keras. An ONNX model runs under ONNX Runtime: leave it out.")
+        raise FloodmarkError("--backend, like a log of PyTorch's, is not for an ONNX model. Leave it out.")
     if isinstance(source, GraphSource):  # it names the machine that it was made for
         card = settings.card if "device" in options else source.card
         settings = replace(settings, card=card, host_memory=settings.host_memory or source.host_memory)

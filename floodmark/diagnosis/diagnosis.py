@@ -172,9 +172,6 @@ def _as_logged(
     """The settings, completed from the log; the capacity, where it is known; and what was assumed."""
     settings = given
     notes: list[str] = []
-    if failure.kind == "torch" and source.framework == "keras" and not given.backend:
-        settings = replace(settings, backend="torch")
-        notes.append("The error is PyTorch's, so --backend torch is taken.")
     if device == HOST:
         return settings, given.host_memory, notes
     card = given.card or _logged_card(failure)

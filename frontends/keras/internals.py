@@ -184,9 +184,10 @@ def settle_layout(variable: Any) -> None:
     variable._initialize_layout()
 
 
-def layout_of(variable: Any, distribution: Any) -> Any:
-    """Its TensorLayout. An optimizer's slot has that of its weight."""
-    return getattr(variable, "_layout", None) or distribution.get_variable_layout(variable)
+def layout_of(variable: Any, distribution: Any) -> tuple[str | None, ...]:
+    """The mesh's axis for each dimension. An optimizer's slot has those of its weight."""
+    layout = getattr(variable, "_layout", None) or distribution.get_variable_layout(variable)
+    return tuple(layout.spec if hasattr(layout, "spec") else getattr(layout, "axes", ()))  # Keras 3.13 keeps JAX's own
 
 
 def follow_copies(optimizer: Any, ids: dict[int, int]) -> None:

@@ -162,7 +162,7 @@ def _distribute(step: Step, state: list[tuple[Any, Tensor]], distribution: Any, 
         mesh = dict(zip(distribution.device_mesh.axis_names, distribution.device_mesh.shape, strict=True))
         batch_axis = distribution.batch_dim_name
         for variable, tensor in state:
-            given[tensor] = tuple(getattr(internals.layout_of(variable, distribution), "axes", ()))
+            given[tensor] = internals.layout_of(variable, distribution)
     elif distribution is not None and not settings.gpus:
         mesh = {"batch": distribution.device_mesh.devices.size}
     gpus = prod(mesh.values())

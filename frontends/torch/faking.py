@@ -37,8 +37,9 @@ def stand_in(x: Any, dtype: Any = None) -> Any:
 
 def run(operator: Any, arguments: Any, keywords: Any, truth: bool, bounded: dict[str, None]) -> Any:
     """`truth` is what a test of values gives. `bounded` gains the operators whose size only a real run knows."""
+    # PyTorch 2.9's autograd hands on fake tensors that have lost their mode.
     arguments, keywords = internals.map_only(
-        torch.Tensor, lambda x: x if is_fake(x) else fake_like(x), (arguments, keywords)
+        torch.Tensor, lambda x: x if hasattr(x, "fake_mode") else fake_like(x), (arguments, keywords)
     )
     name = operator.overloadpacket.__name__
     with internals.FAKING:

@@ -50,7 +50,7 @@ def test_a_settled_layout_outlasts_its_distribution():
     variable = keras.Variable(np.zeros(4, "float32"), name="table")
     with keras.distribution.ModelParallel(layout_map=layouts).scope():
         internals.settle_layout(variable)
-    assert tuple(internals.layout_of(variable, None).axes) == ("model",)
+    assert internals.layout_of(variable, None) == ("model",)
 
 
 @on_torch

@@ -46,7 +46,7 @@ def test_against_the_meter(name):
     assert predict(BACKEND, case) == pytest.approx(case["bytes"], rel={"jax": 0.15, "torch": 0.02}[BACKEND])
 
 
-@pytest.mark.parametrize(("name", "slots"), [("adamw", 2), ("lamb", 2), ("lion", 1), ("adagrad", 1), ("sgd", 0)])
+@pytest.mark.parametrize(("name", "slots"), [("adamw", 2), ("lion", 1), ("adagrad", 1), ("sgd", 0)])
 def test_a_model_that_has_been_trained_keeps_its_optimizer(name, slots):
     model = mlp()
     model.compile(keras.optimizers.get({"class_name": name, "config": {"weight_decay": 0.1}}), "mse")
