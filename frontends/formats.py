@@ -6,7 +6,9 @@ from floodmark.analyzer.errors import FloodmarkError
 
 HDF5, ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 
-PYTORCH_EXPORT = "Export it to ONNX with torch.onnx.export(model, (example_input,), 'model.onnx'), and give that file."
+PYTORCH_WAYS = (
+    "Give the training script, or the module as FILE.py:NAME with --input-shape, or a file from torch.onnx.export."
+)
 WEIGHTS_ONLY = (
     "holds weights only, not the model's layers. "
     "Give the code that builds the model (FILE.py:FUNCTION), a file from model.save(), or the model's summary."
@@ -18,9 +20,9 @@ _FOREIGN = {
     rb"\s*(?i:<!doctype html|<html)": "is a web page, not the model. Download the raw file instead.",
     rb".{4}TFL3": "is a TFLite model. Export it to ONNX: python -m tf2onnx.convert --tflite FILE --output model.onnx",
     rb".{4}ORTM": "is in ONNX Runtime's own format. Give the .onnx file that it was made from.",
-    rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": f"is a PyTorch file. {PYTORCH_EXPORT}",
+    rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": f"is a PyTorch file. {PYTORCH_WAYS}",
     rb"\x80[\x02-\x05]": "is a pickle, which would run code if opened. Save the model with model.save(), or as ONNX.",
-    rb'.{4}\0{4}\{"': f"is a safetensors file, which holds weights only. Load the model in PyTorch. {PYTORCH_EXPORT}",
+    rb'.{4}\0{4}\{"': f"is a safetensors file, which holds weights only. {PYTORCH_WAYS}",
     rb"GGUF": "is a GGUF file, which holds weights only. Give the model as ONNX.",
     rb"\x93NUMPY": "is a NumPy array, not a model. To count an array in RAM, pass its shape to --dataset.",
     rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": "is an archive. Unpack it, and give the model inside.",

@@ -10,7 +10,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
 from floodmark.frontends import text
 from floodmark.frontends.backends import how_to_install
-from floodmark.frontends.formats import PYTORCH_EXPORT, WEIGHTS_ONLY
+from floodmark.frontends.formats import PYTORCH_WAYS, WEIGHTS_ONLY
 from floodmark.frontends.saved.config import Saved, read_config
 
 MAX_CONFIG_BYTES = 64 * MIB  # a Constant initializer writes a whole embedding matrix into it
@@ -106,7 +106,7 @@ def _entry(archive: zipfile.ZipFile, name: str) -> str:
 
 def _other_archive(names: list[str]) -> str:
     if any(name.endswith(("data.pkl", "archive_format")) for name in names):
-        return f"is a PyTorch file. {PYTORCH_EXPORT}"
+        return f"is a PyTorch file. {PYTORCH_WAYS}"
     if names and all(name.endswith((".npy", ".weights.h5", ".weights.npz", "metadata.json")) for name in names):
         return WEIGHTS_ONLY
     return "is a zip archive with no Keras config at its top. Unpack it, and give the model inside."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.formats import PYTORCH_EXPORT
+from floodmark.frontends.formats import PYTORCH_WAYS
 from floodmark.frontends.summary.lines import HEADER, RULE, table_lines
 from floodmark.frontends.summary.table import Row, Table, read_row
 
@@ -42,7 +42,7 @@ class _Cells:
 def parse_tables(text: str) -> list[Table]:
     """Every table with rows, in order."""
     if _PYTORCH.search(text):
-        raise FloodmarkError(f"This is the summary of a PyTorch model. {PYTORCH_EXPORT}")
+        raise FloodmarkError(f"This is the summary of a PyTorch model. {PYTORCH_WAYS}")
     reader = _Reader()
     for line in table_lines(text):
         reader.read(line)
