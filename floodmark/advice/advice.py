@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from floodmark.advice import batch, dataset, keras
+from floodmark.advice import batch, dataset, keras, torch
 from floodmark.advice.change import Change
 from floodmark.advice.ranking import Trial, Trials
 from floodmark.analysis import Analysis, run
@@ -100,7 +100,9 @@ def _model_changes(source: Source | None, baseline: Analysis) -> Iterable[Change
         return ()
     if source.framework is None:
         raise FloodmarkError("Advice changes a model and builds it again, which a graph cannot be. Give the model.")
-    if source.framework == "keras":
+    if baseline.step.framework == "torch":
+        return torch.changes(baseline)
+    if source.framework != "onnx":
         return keras.changes(baseline)
     from floodmark.advice import onnx  # which imports the onnx package
 

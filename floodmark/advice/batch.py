@@ -42,6 +42,9 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
         name = "validation_batch_size" if stage.kind == "validation" else "batch_size"
         code = f"{name} = {batch}  # for the {stage.kind} at line {stage.place.line}"
         cost += "; each update sees the smaller batch" if step.mode == "training" else ""
+    elif step.framework != "keras":
+        code = f"batch_size = {batch}"
+        cost += "; each update sees the smaller batch" if step.mode == "training" else ""
     elif step.mode == "inference":
         code = f"outputs = model.predict(x, batch_size={batch})"
     else:

@@ -151,7 +151,7 @@ class Axes:
         if names == [BATCH, "", STEPS, STEPS]:
             names[1] = "heads"
         elif len(held.shape) == 4 and names[0] == BATCH and not self.input_lengths and not any(names[1:]):
-            first = self.step.framework == "onnx"
+            first = self.step.framework in ("onnx", "torch")
             layer = self.layers.get(held.layer)
             if first or (layer and layer.output_shape == held.shape):
                 names[1:4] = ("channels", "height", "width") if first else ("height", "width", "channels")

@@ -188,6 +188,8 @@ def _timesteps(live: LiveSet) -> Iterator[str]:
         )
     elif live.share(states) >= _WORTH_NAMING:
         steps = max(item.count for item in states)
+        if live.axes.step.backend == "torch":  # the timesteps that were really traced have rows of their own
+            steps = min((n for item in states for n in live.axes.lengths(item.layer) if n >= steps), default=steps)
         yield (
             f"{names(item.layer for item in states)} keeps the state of each of {steps:,} timesteps"
             f"{' for the backward pass' if live.axes.step.mode == 'training' else ''} ({live.amount(states)})."

@@ -25,6 +25,7 @@ from floodmark.frontends.keras.batches import batch_of
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import first_that_traces
 from floodmark.frontends.keras.layers import Layers
+from floodmark.frontends.keras.recurrent import note_obstacles
 from floodmark.frontends.keras.residents import batch_tensors, resident, variables_of
 from floodmark.frontends.keras.weights import variables_made as variables_made
 from floodmark.frontends.keras.weights import weightless
@@ -135,6 +136,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     with as_on(settings.card):
         traced, data = first_that_traces(attempt, batches)
     layers.find_owners()
+    note_obstacles(layers)
     residents = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], layers)
     state = [
         residents.pop(id(variable), resident(variable, variable.path, "scratch", ""))

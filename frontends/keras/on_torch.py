@@ -17,6 +17,7 @@ from floodmark.frontends.keras import compiling, internals
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import first_that_traces
 from floodmark.frontends.keras.layers import Layers
+from floodmark.frontends.keras.recurrent import note_obstacles
 from floodmark.frontends.keras.residents import Residents, batch_tensors, resident, variables_of
 from floodmark.frontends.keras.twin import twin_of
 from floodmark.frontends.keras.weights import variables_made as variables_made
@@ -121,6 +122,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
             layers.mark_calls(model, watch)
             recording, graph = steady_step(watch, step, trains)
             layers.find_owners()
+            note_obstacles(layers)
             variables = variables_of([model], compiling.optimizers_of(model) if trains else [], layers)
             variables |= {id(x): resident(x, x.path, "scratch", "") for x in model.variables if id(x) not in variables}
             batch = batch_tensors(data, {layer.name for layer in layers.layers})

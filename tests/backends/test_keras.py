@@ -66,7 +66,9 @@ def test_each_timestep_of_a_long_loop_costs_what_one_of_a_short_loop_does():
         model.compile("sgd", "mse")
         return model
 
-    peak = {n: floodmark.analyze(tagger, dims={"steps": n}, batch=256).peak_bytes for n in (30, 60, 30_030)}
+    reports = {n: floodmark.analyze(tagger, dims={"steps": n}, batch=256) for n in (30, 60, 30_030)}
+    peak = {n: report.peak_bytes for n, report in reports.items()}
+    assert "each of 30,030 timesteps" in " ".join(reports[30_030].to_dict()["explanation"])
     assert peak[30_030] - peak[30] == pytest.approx(1000 * (peak[60] - peak[30]), rel=0.05)
 
 
@@ -76,6 +78,7 @@ def test_cudnn_is_taken_on_a_card_where_keras_takes_it(layer):
         model = keras.Sequential([keras.Input((20, 8)), layer(16, **arguments)])
         graph = floodmark.load(model, device=device, loss="mse").to_networkx()
         assert floodmark.analyze(graph).peak_bytes > 0
+        assert ("without_cudnn" in graph.graph["layers"][-1]["config"]) == bool(arguments)
         return " ".join(kind for _, kind in graph.nodes(data="type"))
 
     assert ("cudnn" in types("T4")) == (layer is L.LSTM or BACKEND == "torch")

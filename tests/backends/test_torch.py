@@ -69,6 +69,17 @@ def test_a_module_on_the_meta_device_with_example_arguments():
     assert (report["batch"], report["fits"]) == (4, False)
 
 
+def test_advice_for_a_module_is_in_pytorchs_words():
+    module = nn.Sequential(nn.Conv2d(3, 512, 3), nn.ReLU(), nn.Conv2d(512, 512, 3))
+    advice = floodmark.advise(module, input_shape="3,20,16", batch=48, device="A100 40GB").to_dict()
+    code = {row["kind"]: row["code"] for row in advice["advice"]}
+    assert code.keys() == {"batch", "precision", "optimizer"}
+    names = {"torch": torch, "model": module, "inputs": torch.zeros(1, 3, 20, 16)}
+    exec("\n".join(code.values()).replace('"cuda"', '"cpu"'), names)
+    assert (names["batch_size"], names["outputs"].dtype) == (24, torch.bfloat16)
+    assert "channels 512 x height 18 x width 14" in " ".join(advice["report"]["explanation"])
+
+
 def test_several_cards_add_a_bucket_for_each_gradient():
     module, options = nn.Linear(4096, 4096, bias=False), {"input_shape": "4096", "device": "T4"}
     one, two = (floodmark.analyze(module, batch=8 * gpus, gpus=gpus, **options).peak_bytes for gpus in (1, 2))

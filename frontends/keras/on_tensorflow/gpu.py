@@ -17,6 +17,12 @@ from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.compiling import AUTO, reopen_jit
 from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
 from floodmark.frontends.keras.on_tensorflow.tags import Tags
+from floodmark.frontends.keras.recurrent import (
+    note_obstacles,
+    obstacles_at_creation,
+    obstacles_to_cudnn,
+    recurrent_layers,
+)
 from floodmark.frontends.patching import wrapped_here
 from floodmark.frontends.versions import keras_version
 
@@ -61,10 +67,8 @@ def as_on(card: Card | None, cudnn: bool) -> Iterator[None]:
 
 def choose(model: Any, tags: Tags, settings: Settings, is_distributed: bool) -> Choice:
     """As Keras's `compile`, LSTM and GRU do."""
-    recurrent = _recurrent_layers(tags)
-    for layer, record in recurrent.items():
-        if obstacles := _obstacles_to_cudnn(layer):
-            record.config = {**record.config, "without_cudnn": " and ".join(obstacles)}
+    recurrent = recurrent_layers(tags)
+    note_obstacles(tags, _obstacles_to_cudnn)
     if settings.card is None:
         return Choice(choose_runtime("keras", settings))
     devices = layer_devices((layer.name for layer in tags.layers), settings.place)
@@ -99,47 +103,17 @@ def _runtime_reason(asked: RuntimeName | None, hindrance: str | None, version: s
     )
 
 
-def _recurrent_layers(tags: Tags) -> dict[Any, Layer]:
-    """Each LSTM and GRU, with the innermost layer around it that its author wrote down."""
-    return {
-        part: record
-        for member, record in zip(tags.members, tags.layers, strict=True)
-        for part in internals.all_layers(member)
-        if isinstance(part, internals.keras_of(part).layers.LSTM | internals.keras_of(part).layers.GRU)
-    }
-
-
 def _obstacles_to_cudnn(layer: Any) -> list[str]:
-    """The arguments that rule cuDNN out, as they would be written."""
     if internals.is_keras_2(layer):
         return [] if tf_internals.opts_into_cudnn(layer) else ["its arguments"]
-    dropout = layer.cell.recurrent_dropout
-    return _obstacles_at_creation(layer) + ([f"recurrent_dropout={dropout}"] if dropout else [])
-
-
-def _obstacles_at_creation(layer: Any) -> list[str]:
-    """With none of these the layer opts out of XLA, though recurrent dropout may still keep it from cuDNN."""
-    cell, tanh, sigmoid = layer.cell, keras.activations.tanh, keras.activations.sigmoid
-    accepts = tf_internals.cudnn_takes
-    accepted = {
-        f'activation="{_name(cell.activation)}"': accepts(cell.activation, sigmoid),
-        f'recurrent_activation="{_name(cell.recurrent_activation)}"': accepts(tanh, cell.recurrent_activation),
-        "use_bias=False": cell.use_bias,
-        "unroll=True": not layer.unroll,
-        "reset_after=False": getattr(cell, "reset_after", True),
-        "use_cudnn=False": layer.use_cudnn,
-    }
-    return [argument for argument, is_accepted in accepted.items() if not is_accepted]
-
-
-def _name(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
+    return obstacles_to_cudnn(layer, tf_internals.cudnn_takes)
 
 
 def _hindrance_to_xla(model: Any, recurrent: dict[Any, Layer], moved: tuple[str, ...]) -> str | None:
     if internals.is_keras_2(model):
         return None if internals.jit_setting(model) and not moved else "Keras 2 uses XLA only with jit_compile=True"
-    if able := [record.name for layer, record in recurrent.items() if not _obstacles_at_creation(layer)]:
+    accepts = tf_internals.cudnn_takes
+    if able := [record.name for layer, record in recurrent.items() if not obstacles_at_creation(layer, accepts)]:
         return f"{able[0]} opts out of XLA to leave cuDNN open to it, unless it is given use_cudnn=False"
     if unable := [layer for layer in internals.all_layers(model) if not layer.supports_jit and layer not in recurrent]:
         return f"{unable[0].name} ({type(unable[0]).__name__}) opts out of XLA"

@@ -1,0 +1,23 @@
+"""Changes to the step that floodmark writes around a torch.nn.Module."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from floodmark.advice.change import Change
+from floodmark.analysis import Analysis
+
+
+def changes(analysis: Analysis) -> Iterator[Change]:
+    if analysis.stage:  # a step that a program writes itself cannot be traced again
+        return
+    card, trains = analysis.settings.card, analysis.step.mode == "training"
+    if not analysis.settings.precision:
+        half = "float16" if card and card.compute_capability < (8, 0) else "bfloat16"
+        code = f'with torch.autocast("{"cuda" if card else "cpu"}", torch.{half}):\n    outputs = model(inputs)'
+        code += "  # and the loss" if trains else ""
+        cost = "less precise activations" + ("; needs a torch.amp.GradScaler" if trains and half == "float16" else "")
+        yield Change("precision", f"Autocast to {half}", cost, 2, code, lambda x: replace(x, precision=f"mixed_{half}"))
+    if trains and analysis.step.optimizer != "SGD":
+        code = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)"
+        cost = "trains differently: tune the learning rate again"
+        yield Change("optimizer", "Use SGD, which keeps no slots", cost, 2, code, lambda x: replace(x, optimizer="sgd"))
