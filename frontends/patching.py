@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,8 @@ def wrap(hook: Hook, wrapper: Wrapper) -> None:
         return wrapper(original, *arguments, **keywords)
 
     vars(replacement)["autograph_info__"] = None  # or AutoGraph would rewrite the wrapper as a user's code
+    if inspect.isfunction(original):  # Keras reads its own methods with getfullargspec, which ignores `wraps`
+        vars(replacement)["__signature__"] = inspect.signature(original)
     setattr(*hook, replacement)
 
 

@@ -24,7 +24,7 @@ def analyze(folder, code, **options):
 
 def test_each_call_is_a_stage_and_the_lines_after_it_run(tmp_path):
     code = """
-        model = mlp()
+        model = mlp(); assert type("WithoutInit", (keras.Layer,), {})(name="own").get_config()["name"] == "own"
         history = model.fit(x, y, 20, epochs=3, validation_split=0.25, validation_batch_size=7)
         assert [len(history.history[name]) for name in ("loss", "mae", "val_loss", "val_mae")] == [3] * 4
         loss, mae = model.evaluate(x, y, batch_size=30)
