@@ -52,7 +52,7 @@ def add_arrays(execution: Execution, arrays: HostArrays) -> Execution:
         # The arrays' sizes are exact: only the step's share stays uncertain.
         uncertainty = own.uncertainty * own.allocator / max(allocator, 1)
         demands[device] = Demand(
-            low, high, allocator, own.reserve, uncertainty, arrays.possible_extra * (device == HOST)
+            low, high, allocator, own.reserve, uncertainty, arrays.possible_extra * (device == HOST), own.avoidable
         )
     return replace(
         execution, timeline=timeline, demands=demands, assumptions=execution.assumptions + arrays.assumptions

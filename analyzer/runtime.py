@@ -21,6 +21,7 @@ class Demand:
     reserve: int  # the context and the runtime's reserve on a GPU; the process itself on the host
     uncertainty: float = 0.0  # the share by which a real run may differ, beyond the range
     possible_extra: int = 0  # bytes that some real runs take on top
+    avoidable: int = 0  # bytes that recomputation would save, where that is still too little
 
 
 @dataclass

@@ -94,7 +94,7 @@ class Analysis:
         demand, capacity = self.execution.demands[device], self.capacity(device)
         if capacity is None:
             return False
-        least = demand.allocator - (demand.high - demand.low)
+        least = demand.allocator - (demand.high - demand.low) - demand.avoidable
         thousandths = round(1000 * demand.uncertainty)
         worst = demand.allocator * (1000 + thousandths) + 1000 * demand.possible_extra
         room = 1000 * (capacity - demand.reserve)

@@ -28,6 +28,7 @@ def analyze(model, **options):
         ("reference.py:big_embedding", "training", "A100"),
         ("reference.py:conv_lstm", "training", "T4"),
         ("reference.py:transformer", "inference", "A100"),
+        ("reference.py:time_distributed_softmax", "training", "A100"),
         ("xla_passes.py:word_model", "training", "T4"),
     ],
     ids=" ".join,
@@ -36,6 +37,11 @@ def test_the_peak_is_what_the_compiler_assigned(key):
     case = RECORDED[key]
     analysis = analyze(case["model"], mode=case["mode"], batch=case["batch"], device=case["card"])
     assert analysis.peak == pytest.approx(case["bytes"], rel=0.02)
+
+
+def test_a_sparse_division_has_room_for_its_branch_that_spans_the_table():
+    analysis = analyze("further.py:two_towers", batch=512, device="A100 40GB")
+    assert 4 * 50_000 * 64 * 4 < analysis.peak  # the table, Adagrad's sums, their root, and the quotient
 
 
 @pytest.mark.parametrize("batch", [1, 32])

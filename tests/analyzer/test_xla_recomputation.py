@@ -1,6 +1,6 @@
 import pytest
 
-from floodmark.analyzer.devices import Card
+from floodmark.analyzer.devices import GPU, Card
 from floodmark.analyzer.runtimes.xla import Xla
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
@@ -18,8 +18,18 @@ def kept_across_products(op):
     return Step(trace.graph)
 
 
+@pytest.fixture(autouse=True)
+def no_reserve(monkeypatch):
+    """These cards are smaller than a real one's context, and hardly hold cuBLAS's workspace."""
+    monkeypatch.setattr("floodmark.analyzer.runtimes.xla.reserve_bytes", lambda card: -GIB)
+
+
+def execute(op, memory):
+    return Xla(kept_across_products(op), Settings(card=Card("card", memory, (7, 5)))).execute()
+
+
 def run(op, memory):
-    execution = Xla(kept_across_products(op), Settings(card=Card("card", memory, (7, 5)))).execute()
+    execution = execute(op, memory)
     return execution.recomputed_bytes, execution.timeline.steps
 
 
@@ -33,3 +43,10 @@ def test_short_of_memory_a_fused_kernel_runs_again_and_a_library_call_does_not(o
     recomputed, steps = run(op, int(4.75 * ONE))
     assert recomputed == twice
     assert sum(step.type == "Tanh" for step in steps) == 2 * (op == "Tanh")
+
+
+def test_where_recomputation_is_too_little_the_figures_are_without_it(monkeypatch):
+    roomy = execute("Tanh", GIB).demands[GPU]
+    monkeypatch.setattr("floodmark.analyzer.runtimes.xla.reserve_bytes", lambda card: card.memory_bytes)
+    short = execute("Tanh", int(4.75 * ONE))
+    assert (short.recomputed_bytes, short.demands[GPU].high) == (0, roomy.high)

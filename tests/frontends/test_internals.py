@@ -201,3 +201,10 @@ def test_a_newer_version_is_tried_with_a_warning_and_an_older_one_refused(monkey
     monkeypatch.setitem(versions.SUPPORTED, "keras", ((9, 0), (9, 1)))
     with pytest.raises(floodmark.FloodmarkError, match=r"older than 9.0"):
         floodmark.analyze(small)
+
+
+def test_tracing_is_told_from_running():
+    seen = [internals.is_tracing()]
+    tf.function(lambda: seen.append(internals.is_tracing()))()
+    keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: seen.append(internals.is_tracing()) or x)])
+    assert seen[:3] == [False, True, True]

@@ -23,7 +23,7 @@ from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.step import Step
 from floodmark.analyzer.timeline import Timeline
-from floodmark.analyzer.units import MIB
+from floodmark.analyzer.units import MIB, format_bytes
 
 _UNCERTAINTY = 0.1  # nine in ten of the cases in docs/xla.md are this close
 _CONVOLUTIONS = ("conv2d", "conv3d", "depthwiseconv", "conv_general")
@@ -44,11 +44,21 @@ class Xla:
             any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk()),
         )
         self._process = process_bytes(step, has_card=True)
+        self._compile(step)
+        self._recomputed = self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD))
+        self._too_much: int | None = None  # the pool that it would need even with recomputation
+        if (
+            self._recomputed
+            and (tried := self.execute().demands[GPU]).allocator + tried.reserve > self._card.memory_bytes
+        ):
+            self._compile(step)  # what fills the memory, and what would fit, is told of the step as it was written
+            self._recomputed, self._too_much = 0, tried.allocator
+
+    def _compile(self, step: Step) -> None:
         self._lowering = Lowering(self._card.compute_capability)
         computation = self._lowering.lower(step.graph)
         drop_dead_state(computation)
         self._compiled = Compiled(computation, self._card.compute_capability)
-        self._recomputed = self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD))
 
     def planned(self) -> Graph:
         graph = self._compiled.for_any_order()
@@ -73,6 +83,10 @@ class Xla:
         }
         assumption = "cuDNN's workspaces are not counted: a convolution takes one only where the card has room for it."
         notes, warnings = [assumption] * self._convolves, _warnings(self._lowering.unknown)
+        if self._too_much and pool > self._too_much:
+            demands[GPU].avoidable = pool - self._too_much
+            saved = format_bytes(pool - self._too_much)
+            notes.append(f"Recomputation by XLA would save {saved}, which is too little. These figures are without it.")
         notes += creation_notes(timeline, GPU)
         return Execution(timeline, demands, transfer_bytes(graph), notes, warnings, self._recomputed)
 

@@ -64,10 +64,10 @@ def fuse_by_priority(program: Program) -> None:
 
 
 def _consumers(program: Program, producer: Kernel) -> list[Kernel]:
-    """XLA overlooks a reshape on the way to a product: the others get a copy of the producer, and it stays too."""
+    """XLA overlooks a reshape into cuBLAS or a product of matrices: others get a copy and the producer stays."""
 
     def overlooked(user: Kernel) -> bool:
-        if user.hero.opcode != "dot":
+        if user.hero.opcode != "dot" or not (program.cublas or len(user.hero.shape) == 2):
             return False
         return any(x.opcode == "reshape" and storage(x) is producer.results[0] for x in user.hero.operands)
 

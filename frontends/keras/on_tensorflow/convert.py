@@ -33,9 +33,13 @@ class Converter:
     """Nodes keep their order where it is valid: the executor's order follows from it."""
 
     def __init__(
-        self, graph: Any, traced: Any = None, in_optimizer: Callable[[str], bool] = lambda name: False
+        self,
+        graph: Any,
+        traced: Any = None,
+        in_optimizer: Callable[[str], bool] = lambda name: False,
+        for_xla: bool = False,
     ) -> None:
-        self.in_optimizer = in_optimizer
+        self.in_optimizer, self.for_xla = in_optimizer, for_xla
         self.definition = graph
         self.functions = {function.signature.name: function for function in graph.library.function}
         self.shapes = Shapes(traced)
@@ -145,7 +149,7 @@ class Converter:
                 exact.append(bodies[-1])
         if exact and self.in_optimizer(op.name):  # its other branch handles zeros and NaNs in a sparse division
             del self.shapes.bounded[bounded_before:]
-            bodies = exact
+            bodies = bodies if self.for_xla else exact  # XLA makes room for that branch too, at its bounds
         op.body, results = max(
             bodies, key=lambda body: sum(y.nbytes for inner in body[0].walk() for y in inner.outputs)
         )

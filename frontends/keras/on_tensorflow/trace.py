@@ -74,7 +74,7 @@ def to_graph(
         kept = [op.name for op in traced.control_outputs]
         definition = grappler.optimize(definition, kept, choice.card, lambda name: tags.layer_of(name) in choice.moved)
     announce("Sizing the tensors")
-    converter = Converter(definition, traced, lambda name: tags.role_of(name) == "optimizer")
+    converter = Converter(definition, traced, lambda name: tags.role_of(name) == "optimizer", choice.runtime == "xla")
     graph = converter.convert(arguments)
     graph.inputs += [tensor for _, tensor in residents.values()]
 

@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from floodmark.analyzer.graph import Op, Shape
-from floodmark.analyzer.runtimes.xla.builder import Builder
+from floodmark.analyzer.runtimes.xla.builder import Builder, squeezed
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.runtimes.xla.rules.arithmetic import channel_axis
 from floodmark.analyzer.runtimes.xla.rules.movement import settings_of
@@ -24,7 +24,19 @@ def _convolution(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
 def _filter_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
     image, _, gradient = xs
     shape = op.outputs[0].shape
-    return cudnn(b, op, "filter_gradient", [_evenly_padded(b, op, image, shape, gradient.shape), gradient], shape)
+    image, axes = _evenly_padded(b, op, image, shape, gradient.shape), _spatial_axes(op, image)
+    channels = channel_axis(op, image)
+    is_simple = prod(op.attrs["strides"]) == 1 and image.shape[channels] == shape[-2] and "Depthwise" not in op.type
+    narrow = sum(gradient.shape[axis] <= width for axis, width in zip(axes, shape, strict=False))
+    is_conv1d = gradient.opcode == "reshape" and squeezed(gradient.operands[0].shape) == squeezed(gradient.shape)
+    if not is_simple or narrow <= is_conv1d:
+        return cudnn(b, op, "filter_gradient", [image, gradient], shape)
+    # XLA knows a filter's gradient by its wide window, and a Conv1D's by the reshape ahead of it (conv_rewriter.cc).
+    # Any other runs as a forward convolution, on copies of both operands with the batch and the channels swapped.
+    image = b.transpose(image, [{0: channels, channels: 0}.get(axis, axis) for axis in range(len(shape))])
+    order = [*axes, 0, channels]
+    result = tuple(shape[order.index(axis)] for axis in range(len(shape)))
+    return b.transpose(cudnn(b, op, "forward", [image, b.transpose(gradient, order)], result), order)
 
 
 def _input_gradient(b: Builder, op: Op, xs: list[Instruction]) -> Instruction:
