@@ -41,7 +41,7 @@ def test_the_peak_is_what_the_compiler_assigned(key):
 
 def test_a_sparse_division_has_room_for_its_branch_that_spans_the_table():
     analysis = analyze("further.py:two_towers", batch=512, device="A100 40GB")
-    assert 4 * 50_000 * 64 * 4 < analysis.peak  # the table, Adagrad's sums, their root, and the quotient
+    assert analysis.peak > 4 * 50_000 * 64 * 4  # the table, Adagrad's sums, their root, and the quotient
 
 
 @pytest.mark.parametrize("batch", [1, 32])
