@@ -7,12 +7,11 @@ Measuring JAX needs XLA_GPU_PYTHON to name a Python with keras and jax[cuda12]==
 
 import json
 import os
-import runpy
 import subprocess
 import sys
 
 import floodmark
-from benchmarks.keras_runs import HERE, MODELS
+from benchmarks.keras_runs import HERE, MODELS, builder
 from benchmarks.stub_runs import MIB, Case, chosen, record, summarise
 
 
@@ -36,10 +35,8 @@ def predict(backend: str, case: Case) -> int:
     """As the meter has it: Keras takes no LSTM from cuDNN."""
     import keras
 
-    path, function = case["model"].split(":")
-
     def build() -> keras.Model:
-        model = runpy.run_path(str(MODELS / path))[function]()
+        model = builder(case["model"])()
         for layer in model._flatten_layers() if backend == "jax" else ():
             layer.use_cudnn = False
         return model

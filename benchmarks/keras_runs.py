@@ -1,6 +1,7 @@
 """Real runs of Keras steps, under the meter."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,12 @@ from typing import Any
 
 HERE = Path(__file__).parent
 MODELS = HERE / "models"
+
+
+def builder(target: str) -> Any:
+    """For FILE.py:FUNCTION among the models. A function is analysed in this process, which saves starting one."""
+    path, name = target.split(":")
+    return runpy.run_path(str(MODELS / path))[name]
 
 
 def measure(target: str, mode: str, batch: int, *flags: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ XLA is off, except in the set "recomputed": there the batch is so large that the
 import sys
 
 import floodmark
-from benchmarks.keras_runs import MODELS
+from benchmarks.keras_runs import MODELS, builder
 from benchmarks.stub_runs import MIB, Case, chosen, on_stub, record, summarise
 
 RECORDS = "stub_keras"
@@ -24,7 +24,7 @@ def measure(case: Case) -> Case:
 def predict(case: Case) -> int:
     options = {key: case[key] for key in ("mode", "batch", "dataset", "gpus") if key in case}
     runtime = "xla" if case["set"] == "recomputed" else "tensorflow"
-    return floodmark.analyze(MODELS / case["model"], device=case["card"], runtime=runtime, **options).peak_bytes
+    return floodmark.analyze(builder(case["model"]), device=case["card"], runtime=runtime, **options).peak_bytes
 
 
 def main(words: list[str]) -> None:

@@ -9,6 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.keras_runs import builder
 from floodmark.analysis import run
 from floodmark.model import prepare
 
@@ -22,7 +23,7 @@ def main(words: list[str]) -> None:
         label = "{model} {mode} {batch} {card} {set}".format(**case)
         if all(word in label for word in words):
             options = {"mode": case["mode"], "batch": case["batch"], "device": case["card"], "runtime": "xla"}
-            source, settings, _ = prepare(str(FOLDER / "models" / case["model"]), options)
+            source, settings, _ = prepare(builder(case["model"]), options)
             predicted = run(source, settings).peak  # a report would trace at other sizes too, for its explanation
             error = predicted / case["bytes"] - 1
             print(f"{error:+7.1%}  {predicted / MIB:9.1f} of {case['bytes'] / MIB:9.1f} MiB  {label}", flush=True)

@@ -7,7 +7,7 @@ from keras import layers as L
 def _split(shape, layouts):
     mesh = keras.distribution.DeviceMesh(shape, ["batch", "model"], keras.distribution.list_devices())
     layout_map = keras.distribution.LayoutMap(mesh)
-    layout_map.update(layouts)
+    layout_map.update({f".*{end}": axes for end, axes in layouts.items()})  # a pattern must match the whole path
     keras.distribution.set_distribution(keras.distribution.ModelParallel(layout_map=layout_map, batch_dim_name="batch"))
 
 

@@ -197,7 +197,8 @@ def _timesteps(live: LiveSet) -> Iterator[str]:
 
 
 def _is_stack_of_weights(live: LiveSet, item: Held) -> bool:
-    if item.category in ("weights", "optimizer_state") or live.axes.step.runtime != "xla":
+    step = live.axes.step  # JAX's scan reads its weights from outside the loop
+    if item.category in ("weights", "optimizer_state") or step.runtime != "xla" or step.backend == "jax":
         return False
     if live.axes.is_weight_shaped(item):
         return item.count > 1 and not live.layer(item.layer).wraps

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.keras_runs import builder
 from floodmark.analysis import run
 from floodmark.model import prepare
 
@@ -16,7 +17,7 @@ RECORDED = {
 
 
 def analyze(model, **options):
-    source, settings, _ = prepare(str(BENCHMARKS / "models" / model), {"runtime": "xla", **options})
+    source, settings, _ = prepare(builder(model), {"runtime": "xla", **options})
     return run(source, settings)
 
 

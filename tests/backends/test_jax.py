@@ -84,7 +84,7 @@ def test_a_layout_map_splits_weights_and_data_parallelism_splits_the_batch():
         if sharded:
             mesh = keras.distribution.DeviceMesh((1, 4), ("batch", "model"), keras.distribution.list_devices())
             layouts = keras.distribution.LayoutMap(mesh)
-            layouts["kernel"] = (None, "model")
+            layouts[".*kernel"] = (None, "model")
             keras.distribution.set_distribution(keras.distribution.ModelParallel(layout_map=layouts))
         return keras.Sequential([keras.Input((1024,)), L.Dense(1024, use_bias=False)])
 

@@ -5,11 +5,11 @@ import pytest
 from keras import layers as L
 
 import floodmark
-from benchmarks.keras_runs import MODELS
+from benchmarks.keras_runs import builder
 
 
 def explanation(model, **options):
-    target = f"{MODELS / 'reference.py'}:{model}" if isinstance(model, str) else model
+    target = builder(f"reference.py:{model}") if isinstance(model, str) else model
     return " ".join(floodmark.analyze(target, **options).to_dict()["explanation"])
 
 

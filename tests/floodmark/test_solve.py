@@ -5,11 +5,11 @@ import pytest
 from keras import layers as L
 
 import floodmark
-from benchmarks.keras_runs import MODELS
+from benchmarks.keras_runs import builder
 from floodmark.analyzer.cards import all_cards
 from tests.floodmark.schemas import validate
 
-ANY_SIZE = f"{MODELS / 'reference.py'}:cnn_lstm_any_size"
+ANY_SIZE = builder("reference.py:cnn_lstm_any_size")
 
 
 def mlp(width=512):

@@ -10,14 +10,12 @@ import tensorflow as tf
 from keras import layers as L
 
 import floodmark
-from benchmarks.keras_runs import MODELS, error_to_nearest, measure
+from benchmarks.keras_runs import MODELS, builder, error_to_nearest, measure
 from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.runtimes.tensorflow.kernels import mark_sharing
 from floodmark.analyzer.scheduler import simulate
 from floodmark.analyzer.unroll import unroll
-
-REFERENCE = MODELS / "reference.py"
 
 
 def chain(shape, *layers, loss="mse", optimizer="sgd", dtype="float32"):
@@ -109,19 +107,19 @@ def test_recurrent_layers_fold_to_what_unrolling_gives(shape, layers):
 
 
 def test_each_timestep_of_an_lstm_is_counted():
-    report = analyze(f"{REFERENCE}:tagger_relu_20000", batch=2)
+    report = analyze(builder("reference.py:tagger_relu_20000"), batch=2)
     states = [t for t in report["at_peak"] if t["shape"] == [2, 100] and t["count"] > 19_990]
     assert len(states) == 7  # three gates, the candidate, the cell, its activation and the output
     assert {(t["layer"], t["kept_for"]) for t in states} == {("lstm", "the gradient of lstm")}
 
 
 def test_a_long_time_distributed_may_hold_a_gradient_for_every_step():
-    report = analyze(f"{REFERENCE}:time_distributed_softmax", batch=2, dims={"steps": 20_000})
+    report = analyze(builder("reference.py:time_distributed_softmax"), batch=2, dims={"steps": 20_000})
     assert report["peak_range_bytes"][1] == pytest.approx(20_000 * (4 * 20_000 * 2 * 256), rel=0.01)
 
 
 def test_a_model_of_24_billion_parameters_is_not_allocated():
-    first = analyze(f"{REFERENCE}:cnn_lstm_640px", batch=1)["at_peak"][0]
+    first = analyze(builder("reference.py:cnn_lstm_640px"), batch=1)["at_peak"][0]
     assert (first["shape"], first["category"]) == ([213 * 213 * 128, 4096], "weights")
 
 
@@ -256,7 +254,7 @@ def test_layers_of_one_name_and_of_any_name_stay_apart():
 )
 def test_the_prediction_is_within_a_tenth_of_a_real_run(model, batch):
     target = str(MODELS / model)
-    predicted = floodmark.analyze(target, batch=batch).peak_bytes
+    predicted = floodmark.analyze(builder(model), batch=batch).peak_bytes
     assert abs(error_to_nearest(predicted, measure(target, "training", batch)["range"])) < 0.1
 
 
