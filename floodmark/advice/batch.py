@@ -28,7 +28,7 @@ def smaller_batch(source: Source, analysis: Analysis) -> Change | None:
 
 
 def _change(source: Source, analysis: Analysis, batch: int) -> Change:
-    step = analysis.step
+    step, stage = analysis.step, analysis.stage
     passes = -(-analysis.batch // batch)
     title, cost = f"Use batches of {batch:,}", f"{passes:,} smaller runs for each one now"
     edits: tuple[Edit, ...] = ()
@@ -38,12 +38,9 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
             f"parts = [{{name: x[i : i + {batch}] for name, x in feed.items()}} for i in starts]\n"
             "outputs = [session.run(None, part) for part in parts]"
         )
-    elif (stage := analysis.stage) and (step.mode == "inference" or not step.editable):
-        name = "validation_batch_size" if stage.kind == "validation" else "batch_size"
-        code = f"{name} = {batch}  # for the {stage.kind} at line {stage.place.line}"
-        cost += "; each update sees the smaller batch" if step.mode == "training" else ""
-    elif step.framework != "keras":
-        code = f"batch_size = {batch}"
+    elif step.framework != "keras" or (stage and (step.mode == "inference" or not step.editable)):
+        name = "validation_batch_size" if stage and stage.kind == "validation" else "batch_size"
+        code = f"{name} = {batch}" + (f"  # for the {stage.kind} at line {stage.place.line}" if stage else "")
         cost += "; each update sees the smaller batch" if step.mode == "training" else ""
     elif step.mode == "inference":
         code = f"outputs = model.predict(x, batch_size={batch})"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from floodmark.analyzer.devices import Card
 from floodmark.analyzer.settings import Edit, Settings
 
 
@@ -25,3 +26,8 @@ class Change:
 
 def with_edit(edit: Edit) -> Callable[[Settings], Settings]:
     return lambda settings: replace(settings, edits=(*settings.edits, edit))
+
+
+def half_type(card: Card | None) -> str:
+    """Cards have bfloat16 from Ampere on."""
+    return "float16" if card and card.compute_capability < (8, 0) else "bfloat16"

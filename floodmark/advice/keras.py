@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from floodmark.advice import keras_code as code
-from floodmark.advice.change import Change, with_edit
+from floodmark.advice.change import Change, half_type, with_edit
 from floodmark.advice.recomputation import REBUILDABLE, recomputations
 from floodmark.analysis import Analysis
 from floodmark.analyzer.devices import HOST
@@ -84,7 +84,7 @@ def _listed(layers: list[Layer]) -> str:
 def _mixed_precision(analysis: Analysis) -> Iterator[Change]:
     if all(layer.config.get("dtype") in ("float32", "int32", None) for layer in analysis.step.layers):
         card = analysis.settings.card
-        policy = "mixed_float16" if card and card.compute_capability < (8, 0) else "mixed_bfloat16"
+        policy = f"mixed_{half_type(card)}"
         cost = "less precise activations" + ("" if card else "; slower on most CPUs")
         text = code.MIXED_PRECISION.format(policy=policy)
         yield Change("precision", f"Use {policy}", cost, 2, text, lambda settings: replace(settings, precision=policy))

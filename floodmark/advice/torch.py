@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from floodmark.advice.change import Change
+from floodmark.advice.change import Change, half_type
 from floodmark.analysis import Analysis
 
 
@@ -12,7 +12,7 @@ def changes(analysis: Analysis) -> Iterator[Change]:
         return
     card, trains = analysis.settings.card, analysis.step.mode == "training"
     if not analysis.settings.precision:
-        half = "float16" if card and card.compute_capability < (8, 0) else "bfloat16"
+        half = half_type(card)
         code = f'with torch.autocast("{"cuda" if card else "cpu"}", torch.{half}):\n    outputs = model(inputs)'
         code += "  # and the loss" if trains else ""
         cost = "less precise activations" + ("; needs a torch.amp.GradScaler" if trains and half == "float16" else "")

@@ -191,14 +191,10 @@ def _is_on_tensorflow(source: Source, settings: Settings) -> bool:
 
 
 def _logged_card(failure: Failure) -> Card | None:
+    if failure.card_bytes:
+        return card_of_size(failure.card_bytes)
     try:
-        return (
-            find_card(failure.card)
-            if failure.card
-            else card_of_size(failure.card_bytes)
-            if failure.card_bytes
-            else None
-        )
+        return find_card(failure.card) if failure.card else None
     except FloodmarkError:
         return None
 

@@ -25,10 +25,10 @@ from floodmark.frontends.keras.batches import batch_of
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import first_that_traces
 from floodmark.frontends.keras.layers import Layers
-from floodmark.frontends.keras.recurrent import note_obstacles
+from floodmark.frontends.keras.recurrent import note_obstacles, recurrent_layers
 from floodmark.frontends.keras.residents import batch_tensors, resident, variables_of
+from floodmark.frontends.keras.weights import ensure_built, weightless
 from floodmark.frontends.keras.weights import variables_made as variables_made
-from floodmark.frontends.keras.weights import weightless
 from floodmark.frontends.patching import wrapped_here
 from floodmark.frontends.pretending import AbsentWeight
 from floodmark.frontends.specs import spec_of
@@ -113,10 +113,7 @@ def _traced(model: Any, function: str, data: Any) -> Any:
 
 
 def outline(model: Any, function: str, data: Any) -> Any:
-    if not model.built:
-        model(
-            tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), data[0] if type(data) is tuple else data)
-        )
+    ensure_built(model, data)
     if function != "predict_step":
         internals.build_for(model, data, with_slots=function == "train_step")
     results = _traced(model, function, data).out_info
@@ -136,7 +133,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     with as_on(settings.card):
         traced, data = first_that_traces(attempt, batches)
     layers.find_owners()
-    note_obstacles(layers)
+    note_obstacles(recurrent_layers(layers))
     residents = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], layers)
     state = [
         residents.pop(id(variable), resident(variable, variable.path, "scratch", ""))

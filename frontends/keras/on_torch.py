@@ -17,11 +17,11 @@ from floodmark.frontends.keras import compiling, internals
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.feed import first_that_traces
 from floodmark.frontends.keras.layers import Layers
-from floodmark.frontends.keras.recurrent import note_obstacles
+from floodmark.frontends.keras.recurrent import note_obstacles, recurrent_layers
 from floodmark.frontends.keras.residents import Residents, batch_tensors, resident, variables_of
 from floodmark.frontends.keras.twin import twin_of
+from floodmark.frontends.keras.weights import ensure_built, weightless
 from floodmark.frontends.keras.weights import variables_made as variables_made
-from floodmark.frontends.keras.weights import weightless
 from floodmark.frontends.patching import wrapped_here
 from floodmark.frontends.pretending import AbsentWeight
 from floodmark.frontends.specs import spec_of
@@ -93,9 +93,7 @@ def _faked(data: Any) -> Any:
 
 
 def outline(model: Any, function: str, data: Any) -> Any:
-    if not model.built:
-        x = data[0] if type(data) is tuple else data
-        model(tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), x))
+    ensure_built(model, data)
     twin = twin_of(model, faking.stand_in)
     with recorder(), torch.set_grad_enabled(function == "train_step"):
         results = getattr(twin, function)(_faked(data))
@@ -122,7 +120,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
             layers.mark_calls(model, watch)
             recording, graph = steady_step(watch, step, trains)
             layers.find_owners()
-            note_obstacles(layers)
+            note_obstacles(recurrent_layers(layers))
             variables = variables_of([model], compiling.optimizers_of(model) if trains else [], layers)
             variables |= {id(x): resident(x, x.path, "scratch", "") for x in model.variables if id(x) not in variables}
             batch = batch_tensors(data, {layer.name for layer in layers.layers})

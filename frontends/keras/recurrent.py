@@ -45,8 +45,8 @@ def obstacles_to_cudnn(layer: Any, accepts: Accepts = are_the_defaults) -> list[
     return obstacles_at_creation(layer, accepts) + ([f"recurrent_dropout={dropout}"] if dropout else [])
 
 
-def note_obstacles(layers: Layers, obstacles_of: Callable[[Any], list[str]] = obstacles_to_cudnn) -> None:
-    for layer, record in recurrent_layers(layers).items():
+def note_obstacles(recurrent: dict[Any, Layer], obstacles_of: Callable[[Any], list[str]] = obstacles_to_cudnn) -> None:
+    for layer, record in recurrent.items():
         if obstacles := obstacles_of(layer):
             record.config = {**record.config, "without_cudnn": " and ".join(obstacles)}
 

@@ -31,6 +31,13 @@ def weightless(allowance: int, leave_out: Callable[[Any], None]) -> Iterator[lis
         yield absent
 
 
+def ensure_built(model: Any, data: Any) -> None:
+    """From the shapes of a batch alone."""
+    if not model.built:
+        inputs = data[0] if type(data) is tuple else data
+        model(keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs))
+
+
 @contextlib.contextmanager
 def variables_made() -> Iterator[set[int]]:
     made: set[int] = set()

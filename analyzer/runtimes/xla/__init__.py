@@ -39,10 +39,8 @@ class Xla:
         if uses_host(step.graph):
             raise FloodmarkError("XLA compiles a step for one device. Use --place with --runtime tensorflow.")
         announce("Compiling as XLA does")
-        self._card, self._convolves = (
-            settings.card,
-            any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk()),
-        )
+        self._card = settings.card
+        self._convolves = any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk())
         self._process = process_bytes(step, has_card=True)
         self._compile(step)
         self._recomputed = self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD))

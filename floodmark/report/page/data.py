@@ -67,6 +67,7 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
     """Every lifetime. The page adds up those of one group, and switches the reason once the last reader has run."""
     timeline, written_out = analysis.execution.timeline, written_out_layers(analysis)
     last_run = {op: step for step, op in enumerate(timeline.steps)}
+    spent = why_spent_ones_stay(analysis)
     groups: dict[object, int] = {}
     for life in timeline.lifetimes:
         held = Held(life, life.count, life.nbytes, kept_for(life, running=life.op))
@@ -77,7 +78,7 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
             "start": life.start,
             "end": life.end,
             "spent_from": last_run.get(life.last_reader, -1) + 1 if life.last_reader else life.start + 1,
-            "spent_kept_for": kept_for(life, spent=why_spent_ones_stay(analysis)),
+            "spent_kept_for": kept_for(life, spent=spent),
         }
 
 

@@ -68,7 +68,7 @@ def as_on(card: Card | None, cudnn: bool) -> Iterator[None]:
 def choose(model: Any, tags: Tags, settings: Settings, is_distributed: bool) -> Choice:
     """As Keras's `compile`, LSTM and GRU do."""
     recurrent = recurrent_layers(tags)
-    note_obstacles(tags, _obstacles_to_cudnn)
+    note_obstacles(recurrent, _obstacles_to_cudnn)
     if settings.card is None:
         return Choice(choose_runtime("keras", settings))
     devices = layer_devices((layer.name for layer in tags.layers), settings.place)

@@ -57,7 +57,9 @@ def _unreversed(b: Builder, x: Instruction) -> Instruction | None:
     if x.opcode == "transpose":
         source = _unreversed(b, x.operands[0])
         return source and b.transpose(source, x.axes)
-    return _unreversed(b, x.operands[0]) or x.operands[0] if (x.opcode, x.detail) == ("slice", "rev") else None
+    if (x.opcode, x.detail) == ("slice", "rev"):
+        return _unreversed(b, x.operands[0]) or x.operands[0]
+    return None
 
 
 def _even(image: Shape, reach: Sequence[int], lows: Sequence[int], slack: Sequence[int]) -> Shape:
