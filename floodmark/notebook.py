@@ -18,7 +18,7 @@ def register(shell: Any) -> None:
     def floodmark(line: str, cell: str | None = None) -> Report | None:
         """The memory that this cell would need, or with one % the cells so far. It takes the options of `analyze`.
 
-        The kernel runs nothing. The earlier cells are replayed in a process that can change no file.
+        The kernel runs nothing. The earlier cells are replayed in a process whose changes nobody else sees.
         """
         history = enumerate(shell.history_manager.input_hist_raw)
         ran = [

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import wrapt
+
 Hook = tuple[Any, str]  # a class or module, and the name of a function of it
 Wrapper = Callable[..., Any]  # it is given the original, and then the call's arguments
 
@@ -26,6 +28,19 @@ def wrap(hook: Hook, wrapper: Wrapper) -> None:
 
 def skip(hook: Hook, result: object = None) -> None:
     wrap(hook, lambda *arguments, **keywords: result)
+
+
+def when_imported(module: str, name: str, wrapper: Wrapper) -> None:
+    """Wraps a library's function, such as "File.__init__", if the program imports a version that has it."""
+
+    def install(owner: Any) -> None:
+        *owners, last = name.split(".")
+        for each in owners:
+            owner = getattr(owner, each, None)
+        if hasattr(owner, last):
+            wrap((owner, last), wrapper)
+
+    wrapt.register_post_import_hook(install, module)
 
 
 @contextlib.contextmanager

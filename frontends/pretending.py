@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 # Smaller variables stay real: Normalization and others read theirs while they build.
 LARGE_ELEMENTS = 65_536
-# Called before a weight is left out or a call is skipped. A program's process seals itself then.
+# Called before a weight is left out or a call is skipped. A program's dry run begins then.
 before_pretending: ContextVar[Callable[[], None]] = ContextVar("before_pretending", default=lambda: None)
 
 

@@ -22,11 +22,11 @@ from floodmark.frontends.keras.steps import make_step
 from floodmark.frontends.keras.twin import twin_of
 from floodmark.frontends.patching import wrap
 from floodmark.frontends.programs import stand_ins
+from floodmark.frontends.programs.dry_run import Ended
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.messages import Stage, StageKind
-from floodmark.frontends.programs.seal import Ended
+from floodmark.frontends.programs.saves import Saves
 from floodmark.frontends.programs.stages import Recorded, current_place
-from floodmark.frontends.programs.storage import Storage
 from floodmark.frontends.specs import spec_of
 from floodmark.frontends.user_code import describe
 
@@ -36,8 +36,8 @@ _MOST_EPOCHS_LISTED = 100_000
 
 
 class Calls:
-    def __init__(self, follower: Follower, storage: Storage) -> None:
-        self._follower, self._storage = follower, storage
+    def __init__(self, follower: Follower, saves: Saves) -> None:
+        self._follower, self._saves = follower, saves
         self._stages, self._holdings = follower.stages, follower.holdings
         self._streams: dict[int, tuple[weakref.ref[Any], Batches]] = {}
         self._results: dict[object, tuple[weakref.ref[Any], Any]] = {}
@@ -78,7 +78,7 @@ class Calls:
             names += [f"val_{name}" for name in self._result(model, "test_step", found.largest[0])]
             self._record(model, "validation", method, found, arrays)
         for callback in tree.flatten(getattr(given.get("callbacks"), "callbacks", given.get("callbacks"))):
-            self._skip_callback(model, callback)
+            self._skip_callback(model, callback, {**dict.fromkeys(names, 0.0), "epoch": epochs, "batch": 1})
         history = vars(model)["history"] = internals.keras_of(model).callbacks.History()
         history.epoch = list(range(given.get("initial_epoch", 0), epochs)[:_MOST_EPOCHS_LISTED])
         history.history = {name: [0.0] * len(history.epoch) for name in names}
@@ -86,10 +86,11 @@ class Calls:
         history.set_params({"epochs": epochs, "steps": given.get("steps_per_epoch"), "verbose": 0})
         return history
 
-    def _skip_callback(self, model: Any, callback: Any) -> None:
+    def _skip_callback(self, model: Any, callback: Any, last: dict[str, float]) -> None:
+        """`last` has what the name of a checkpoint may hold."""
         kind = type(callback)
         if filepath := getattr(callback, "filepath", None):
-            self._storage.note_saved(model, filepath)
+            self._saves.checkpoint(model, filepath, last)
         if callback and (kind.__name__ == "LambdaCallback" or not kind.__module__.startswith(("keras.", "tf_keras."))):
             self._stages.warn(f"What the callback {kind.__name__} does in fit at {current_place()} is not analysed.")
 

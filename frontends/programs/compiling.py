@@ -30,7 +30,7 @@ class Compiler:
         if line:
             ast.increment_lineno(tree, line - 1)
         elif isinstance(source, str):  # AutoGraph reads functions from here
-            remember(filename, source)
+            linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
         rewriter = _Rewriter(Path(filename).name)
         tree = ast.fix_missing_locations(rewriter.visit(tree))
         self.unreached |= rewriter.calls if is_main else {}
@@ -91,7 +91,3 @@ def _may_be_number(node: ast.AST) -> bool:
     """A literal, a name, or an attribute of one, as in args.every."""
     owner = node.value if isinstance(node, ast.Attribute) else node
     return isinstance(owner, ast.Name) or (isinstance(node, ast.Constant) and type(node.value) is int)
-
-
-def remember(filename: str, source: str) -> None:
-    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename

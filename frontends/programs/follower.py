@@ -7,17 +7,17 @@ from typing import Any
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph import Tensor
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.programs.dry_run import DryRun
 from floodmark.frontends.programs.holdings import Holdings
 from floodmark.frontends.programs.messages import StageKind
-from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.programs.stages import Stages
 
 ROOT = "step"  # the layer that owns what no other does
 
 
 class Follower:
-    def __init__(self, seal: Seal, stages: Stages, settings: Settings) -> None:
-        self.stages, self.holdings, self.pretend, self.settings = stages, Holdings(), seal.set, settings
+    def __init__(self, dry_run: DryRun, stages: Stages, settings: Settings) -> None:
+        self.stages, self.holdings, self.pretend, self.settings = stages, Holdings(), dry_run.begin, settings
         self.is_on, self.depth = False, 0
 
     def watch(self, keras: Any) -> None:

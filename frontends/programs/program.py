@@ -1,14 +1,13 @@
-"""Runs a program in this process, with everything in place that records its steps and keeps it harmless."""
+"""Runs a program in this process, with everything in place that records its steps."""
 
 import builtins
-import ctypes
+import contextlib
 import importlib
 import os
 import re
 import sys
-import threading
-import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,68 +16,67 @@ import wrapt
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.keras import adapting, compiling
-from floodmark.frontends.patching import wrap
+from floodmark.frontends.patching import wrap, wrapped_here
+from floodmark.frontends.programs import ending
 from floodmark.frontends.programs.calls import Calls
 from floodmark.frontends.programs.compiling import HELPER, Compiler
+from floodmark.frontends.programs.dry_run import DryRun, Ended
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.hub import watch_hub
+from floodmark.frontends.programs.isolation.entry import as_seen
+from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.loops import Loops
 from floodmark.frontends.programs.messages import Job
 from floodmark.frontends.programs.reading import MAGICS_THAT_RUN_THEIR_CODE, RUNS_A_PROGRAM
-from floodmark.frontends.programs.seal import Ended, Seal
+from floodmark.frontends.programs.saves import Saves
 from floodmark.frontends.programs.stages import Stages, current_place, users_frame
-from floodmark.frontends.programs.storage import Storage
 from floodmark.frontends.user_code import describe, where
 
-PATIENCE = 120  # the seconds that a program may go on after a step without another
 _USES_THE_SHELL = re.compile(r"get_ipython\(\)\.(?:system|getoutput|magic|run_)")
 _USAGE_ERROR = 2  # the exit status of argparse and click
 
 
 class Program:
-    def __init__(self, job: Job, seal: Seal) -> None:
-        self.job, self.seal, self.stages = job, seal, Stages()
+    def __init__(self, job: Job, scratch: Scratch) -> None:
+        self.job, self.scratch, self.dry_run, self.stages = job, scratch, DryRun(), Stages()
         self.namespace: dict[str, Any] = {}
         self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
         module = importlib.import_module(f"floodmark.frontends.programs.on_{keras.backend.backend()}.follower")
-        self.follower: Follower = module.Steps(seal, self.stages, job.settings)
-        storage = Storage(seal)
-        calls, self.compiler = Calls(self.follower, storage), Compiler(Loops(self.follower))
+        self.follower: Follower = module.Steps(self.dry_run, self.stages, job.settings)
+        saves = Saves(self.dry_run)
+        calls, self.compiler = Calls(self.follower, saves), Compiler(Loops(self.follower))
 
         def watch(module: Any) -> None:
-            for watcher in (self.follower.holdings, self.follower, calls, storage):
+            for watcher in (self.follower.holdings, self.follower, calls, saves):
                 watcher.watch(module)
 
         watch(keras)
         wrapt.register_post_import_hook(watch, "tf_keras")
-        wrapt.register_post_import_hook(lambda hub: watch_hub(hub, seal, self.follower, calls.generation), "keras_hub")
+        wrapt.register_post_import_hook(lambda hub: watch_hub(hub, saves, self.follower, calls.generation), "keras_hub")
         for hook, wrapper in adapting.hooks():
             wrap(hook, wrapper)
         if job.settings.precision:
             keras.config.set_dtype_policy(compiling.policy_named(job.settings.precision))
         vars(builtins).update({HELPER: self.compiler, "display": print})
-        sys.path.insert(0, str(job.path.resolve().parent))
-        sys.argv = [str(job.path), *job.arguments]
 
     def run(self, *, as_main: bool) -> None:
+        path = Path(as_seen(self.scratch, str(self.job.path.resolve())))
+        sys.path.insert(0, str(path.parent))
+        sys.argv = [str(self.job.path), *self.job.arguments]
         name = "__main__" if as_main else f"_floodmark_{self.job.path.stem}"
         module = sys.modules[name] = ModuleType(name)  # dataclasses, pickle and AutoGraph look classes up there
-        module.__file__, self.namespace = str(self.job.path.resolve()), vars(module)
+        module.__file__, self.namespace = str(path), vars(module)
         # Scripts and libraries take another path wherever get_ipython exists.
         if self.job.path.suffix != ".py" or any(_USES_THE_SHELL.search(cell.code) for cell in self.job.cells):
             self.namespace["get_ipython"] = lambda: _Shell(self)
         codes = [self.compiler.compile(c.code, c.filename, is_main=not c.is_history) for c in self.job.cells]
-        if any(cell.is_history for cell in self.job.cells):
-            self.seal.set()  # their effects have happened once already
-        is_over = threading.Event()
-        threading.Thread(target=self._end_if_idle, args=(is_over,), daemon=True).start()
+        watchdog = ending.Watchdog(self.stages, self.dry_run, self.scratch)
         try:
-            with self.follower.running():
+            with watchdog.watching(), self.follower.running():
                 for cell, code in zip(self.job.cells, codes, strict=True):
                     self._run_cell(code, cell.is_history)
-                for thread in threading.enumerate():
-                    if not thread.daemon and thread is not threading.current_thread():
-                        thread.join(PATIENCE)
+                if as_main:
+                    ending.wait_for_the_rest()
         except SystemExit as stop:
             if stop.code == _USAGE_ERROR and not self.stages.steps:
                 flags = " ".join(self.job.arguments)
@@ -86,30 +84,19 @@ class Program:
                 raise FloodmarkError(f"{self.job.path} {problem}. Give them after --, as in -- --epochs 3.") from None
             self.failure = f"{where(stop)}: {describe(stop)}" if stop.code else None
         except Ended as stop:
-            self.failure = f"{where(stop)}: {str(stop) or f'it ran no step for {PATIENCE} s'}"
+            self.failure = f"{where(stop)}: {str(stop) or watchdog.reason}"
         except BaseException as error:
             self.failure = f"{where(error)}: {describe(error)}"
-        finally:
-            is_over.set()
 
     def _run_cell(self, code: Any, is_history: bool) -> None:
         self.follower.finish_step()
         self.stages.is_history = is_history
         try:
-            exec(code, self.namespace)
+            with _changes_made_already() if is_history else contextlib.nullcontext():
+                exec(code, self.namespace)
         except (Exception, Ended):
             if not is_history:  # an earlier cell may have failed in the notebook too
                 raise
-
-    def _end_if_idle(self, is_over: threading.Event) -> None:
-        """It may be waiting for a result that stand-ins never give."""
-        seen, since = 0, time.monotonic()
-        while not is_over.wait(1):
-            if (now := self.stages.steps + self.stages.work) != seen:
-                seen, since = now, time.monotonic()
-            elif seen and self.seal.is_set and time.monotonic() - since > PATIENCE:
-                main = ctypes.c_ulong(threading.main_thread().ident or 0)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(Ended))
 
     def warnings(self) -> Iterator[str]:
         """What was not analysed."""
@@ -120,10 +107,25 @@ class Program:
         if unreached := [f"{method} at {place}" for place, method in self.compiler.unreached.items()]:
             more = f" and {len(unreached) - 5} more" if len(unreached) > 5 else ""
             yield f"Never reached, and so not analysed: {', '.join(unreached[:5])}{more}."
-        if self.seal.started_python:
-            yield f"{name} starts another Python program, which is not analysed."
+        yield from dict.fromkeys(self.scratch.notes("child", "held back"))
+        for script in dict.fromkeys(ending.scripts_still_running()) if not self.scratch.notes("child") else ():
+            yield f"{name} starts {Path(script).name} and does not wait for it, so that is not analysed."
         if (backend := os.environ.get("KERAS_BACKEND")) != self.job.settings.backend:
             yield f"{name} asks for Keras's {backend} backend. These figures are for {self.job.settings.backend}."
+
+
+@contextlib.contextmanager
+def _changes_made_already() -> Iterator[None]:
+    """A cell that is replayed finds the folders that it has made, and misses the files that it has deleted or moved."""
+
+    def change(original: Any, /, *arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            original(*arguments, **options)
+
+    with contextlib.ExitStack() as undo:
+        for name in ("mkdir", "rmdir", "remove", "unlink", "rename", "replace"):
+            undo.enter_context(wrapped_here((os, name), change))
+        yield
 
 
 class _Shell:

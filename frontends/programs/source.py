@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
-import sys
 import threading
 import weakref
 from dataclasses import replace
@@ -23,16 +21,14 @@ from floodmark.frontends.backends import TITLES, choose_backend, would_load
 from floodmark.frontends.keras.built import Builder
 from floodmark.frontends.keras.environment import ONLY_TO_ANALYSE
 from floodmark.frontends.keras.source import KerasSource
+from floodmark.frontends.programs import launch
 from floodmark.frontends.programs.messages import Job, Progress, Stage
 from floodmark.frontends.remembered import Remembered
 
 if TYPE_CHECKING:
     import networkx as nx
 
-_START = (
-    "import sys, pickle; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from floodmark.frontends.programs.worker import main; main()"
-)
+_SECONDS_TO_CLEAN_UP = 60
 
 
 class ProgramSource:
@@ -74,17 +70,16 @@ class ProgramSource:
     def _start(self) -> None:
         announce(f"Loading {TITLES[self.backend]}")
         self._process = subprocess.Popen(
-            [sys.executable, "-B", "-P", "-c", _START],
+            launch.command_for_builder() if self._job.builder else launch.command_for_program(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if self._job.builder else subprocess.PIPE,
             cwd=self._folder,
             # With a window, plt.show() would wait for it.
             env={**os.environ, **ONLY_TO_ANALYSE, "KERAS_BACKEND": self.backend, "MPLBACKEND": "Agg"},
             start_new_session=True,
         )
         weakref.finalize(self, _end, self._process)
-        self._send([entry for entry in sys.path if isinstance(entry, str)])
 
     def _send(self, message: object) -> None:
         assert self._process and self._process.stdin
@@ -98,9 +93,9 @@ class ProgramSource:
             while isinstance(answer := pickle.load(self._process.stdout), Progress):
                 announce(answer.text)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            _end(self._process)
             raise FloodmarkError(
-                f"The process that ran {self._job.path.name} ended with status {self._process.returncode}. If the "
+                _end(self._process)
+                or f"The process that ran {self._job.path.name} ended with status {self._process.returncode}. If the "
                 "machine ran out of memory, have the program load less data, or give FILE.py:FUNCTION."
             ) from None
         except BaseException:  # the answer would come to the next question
@@ -129,13 +124,19 @@ class PortableSource:
         return self._elsewhere[backend].graph(settings)
 
 
-def _end(process: subprocess.Popen[bytes] | None) -> None:
-    """With its children, and with no chance to clean up: that is where programs save."""
+def _end(process: subprocess.Popen[bytes] | None) -> str:
+    """Waits until the program's processes and its scratch are gone. Returns the keeper's reason, if it had one."""
     if process is None or process.returncode is not None:
-        return
+        return ""
+    assert process.stdin
     with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
-    process.wait()
-    for pipe in filter(None, (process.stdin, process.stdout)):
-        with contextlib.suppress(OSError):
-            pipe.close()
+        process.stdin.close()  # the worker ends on this, unless it is stuck
+    if os.name == "posix":
+        process.terminate()
+    try:
+        process.wait(_SECONDS_TO_CLEAN_UP)
+    except subprocess.TimeoutExpired:  # the keeper goes on alone
+        return ""
+    with process:  # which closes the pipes
+        said = process.stderr.read() if process.stderr and process.returncode == 1 else b""
+    return said.decode(errors="replace").strip().rpartition("\n")[2]

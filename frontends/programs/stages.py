@@ -35,6 +35,7 @@ class Stages:
         self.is_history = False
         self.gpus_by_hand: int | None = None  # once the program has called a strategy's `run`
         self.resident = Resident()
+        self.before_step: Callable[[], None] = lambda: None
         self.warnings: dict[str, None] = {}
         self.assumptions: dict[str, None] = {}
         self._best: dict[Hashable, list[tuple[int, Recorded]]] = {}
@@ -45,6 +46,7 @@ class Stages:
         return len(self._seen)
 
     def begin(self, work: int = 0) -> None:
+        self.before_step()
         self.resident.begin_step()
         self.steps += 1
         self.work += work

@@ -1,5 +1,7 @@
 """Arrays that have a shape, read as zeros, and take no memory."""
 
+import contextlib
+import os
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -8,7 +10,7 @@ import numpy as np
 
 from floodmark.analyzer.graph import Shape
 from floodmark.analyzer.units import MIB, format_bytes
-from floodmark.frontends.programs.seal import Ended
+from floodmark.frontends.programs.dry_run import Ended
 
 LARGEST_REAL_ARRAY = 64 * MIB
 
@@ -36,6 +38,8 @@ class LargeZeros(np.ndarray[Any, Any]):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function.__name__ in ("concatenate", "stack", "vstack", "hstack", "sort", "argsort", "where", "dot"):
             raise self._too_large(function.__name__)
+        if function in (np.savez, np.savez_compressed, np.savetxt):  # these can leave no hole, as np.save does
+            return function(*map(_first_row, arguments), **{name: _first_row(x) for name, x in options.items()})
         return super().__array_function__(function, types, arguments, options)
 
     def argmax(self, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
@@ -57,6 +61,14 @@ class LargeZeros(np.ndarray[Any, Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         """Its values mean nothing anyway."""
 
+    def tofile(self, fid: Any, *arguments: Any, **options: Any) -> None:
+        """Leaves a hole, which reads as zeros and takes no room."""
+        with open(fid, "wb") if isinstance(fid, str | os.PathLike) else contextlib.nullcontext(fid) as file:  # noqa: PTH123
+            file.truncate(file.seek(self.nbytes, os.SEEK_CUR))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return array, (self.shape, self.dtype)
+
     def _reduced(self, like: Any, axis: int | Sequence[int] | None, keepdims: object) -> Any:
         axes = {each % self.ndim for each in np.atleast_1d(range(self.ndim) if axis is None else axis)}
         shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
@@ -64,6 +76,10 @@ class LargeZeros(np.ndarray[Any, Any]):
 
     def _too_large(self, function: str) -> Ended:
         return Ended(f"numpy.{function} would work on {format_bytes(self.nbytes)} of stand-ins")
+
+
+def _first_row(x: Any) -> Any:
+    return np.asarray(x[:1]) if isinstance(x, LargeZeros) else x
 
 
 def _corner(operand: Any) -> Any:

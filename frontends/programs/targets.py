@@ -28,6 +28,10 @@ from floodmark.frontends.versions import process_bytes
 
 _ABSENT = object()
 _LISTED = 8
+_ISOLATED_BY = {
+    "landlock": ["The program ran without namespaces: Python's writes were redirected, and all others denied."],
+    "python": ["The program ran without the kernel's isolation: only Python's and the usual writes were redirected."],
+}
 _TRAINS = re.compile(r"\.(fit|train_on_batch)\(|GradientTape|\.backward\(|\bgrad\(|value_and_grad")
 
 
@@ -72,7 +76,7 @@ class Target:
         others = max(recorded.own_bytes - total_bytes(step.dataset), 0) // GRAIN * GRAIN
         step.process_bytes = process_bytes() + others
         step.loading_bytes = max((stages.resident.loading or 0) - others, 0)
-        step.assumptions += stages.assumptions
+        step.assumptions += [*stages.assumptions, *_ISOLATED_BY.get(self._program.scratch.level, ())]
         if others:
             step.assumptions.append(f"The program's other data and imports took {format_bytes(others)} of RAM here.")
         return step
@@ -81,7 +85,7 @@ class Target:
         if self._numbers:
             internals.thread_state()[internals.LAYER_NUMBERS] = copy.copy(self._numbers)
         built = (self._builder or self._model_builder(self._only_model()))(settings)
-        self._program.seal.set()  # tracing runs the model's own code on no data
+        self._program.dry_run.begin()  # tracing runs the model's own code on no data
         return built
 
     def _find_stages(self) -> None:
@@ -90,6 +94,11 @@ class Target:
         self._recorded = program.stages.all()
         trains = any(stage.kind == "training" for stage in self.stages)
         source = "\n".join(cell.code for cell in self._job.cells if not cell.is_history)
+        if not self._recorded and (in_children := program.scratch.notes("child")):
+            raise FloodmarkError(
+                f"{self._job.path} runs no step itself. {in_children[0]} "
+                "Give floodmark the script that the child runs, or have this one call the child's function directly."
+            )
         if not self._recorded or (not trains and _TRAINS.search(source)):
             self._raise_failure()
         self._warnings = list(program.warnings())
@@ -140,7 +149,10 @@ class Target:
 
     def _raise_failure(self) -> None:
         if self._program.failure:
-            raise FloodmarkError(f"{self._job.path} failed{self._program.failure}")
+            notes = [*dict.fromkeys(self._program.scratch.notes("child", "held back"))][-2:]
+            raise FloodmarkError(
+                " ".join([f"{self._job.path} failed{self._program.failure}", *(f"({x})" for x in notes)])
+            )
 
     def _model_builder(self, model: Any) -> Callable[[Settings], Built]:
         def build(settings: Settings) -> Built:

@@ -1,6 +1,5 @@
 """A program's own process: it runs the program once, and then answers with graphs until its caller goes."""
 
-import gc
 import os
 import pickle
 import queue
@@ -13,17 +12,19 @@ from typing import IO, Any, NoReturn
 
 from floodmark.analyzer import progress
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.frontends.keras.environment import load_keras
 from floodmark.frontends.keras.source import built_step, traced_graph
-from floodmark.frontends.pretending import before_pretending
+from floodmark.frontends.programs import children
+from floodmark.frontends.programs.isolation.processes import kill_descendants
+from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.programs.loading import load_program
 from floodmark.frontends.programs.messages import Job, Progress
-from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.saved.custom import Missing
 
 _ASKS_FOR_KERAS_2 = re.compile(r"""^[^#\n]*TF_USE_LEGACY_KERAS['"]\]? *[=,] *['"](1|[Tt]rue)""", re.MULTILINE)
 
 
-def main() -> NoReturn:
+def main(scratch: Scratch | None) -> NoReturn:
+    """There is no scratch for a job that has a builder, and so no program."""
     job: Job = pickle.load(sys.stdin.buffer)
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for descriptor in (0, 1):
@@ -40,7 +41,7 @@ def main() -> NoReturn:
 
     progress.listener.set(lambda text: send(Progress(text)))
     try:
-        target = None if job.builder else _run(job, answers.fileno())
+        target = _run(job, scratch) if scratch else None
         send(target.stages if target else [])
     except BaseException as error:
         send(_portable(error))
@@ -61,22 +62,20 @@ def _listen(questions: IO[bytes], waiting: "queue.SimpleQueue[Any]") -> None:
         os._exit(0)  # at once: no `finally` or `atexit` of the program may run
 
 
-def _run(job: Job, channel: int) -> Any:
+def _run(job: Job, scratch: Scratch) -> Any:
     if any(_ASKS_FOR_KERAS_2.search(cell.code) for cell in job.cells):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
-    if job.settings.backend == "jax":  # as many devices as there would be cards, for keras.distribution
-        os.environ["JAX_NUM_CPU_DEVICES"] = str(job.settings.gpus or 1)
-    load_keras(job.settings.backend)
-    from floodmark.frontends.programs.program import Program
+    program = load_program(job, scratch)
     from floodmark.frontends.programs.targets import Target
 
-    gc.freeze()  # the libraries' objects need not be looked through again
-    seal = Seal(channel)
-    before_pretending.set(seal.set)
+    children.prepare(scratch, job)
+    if os.name == "posix":
+        os.register_at_fork(after_in_child=lambda: children.note_steps(scratch, program.stages))
     progress.announce(f"Running {job.path.name}")
-    target = Target(Program(job, seal))
+    target = Target(program)
     if target.stages:
-        seal.set()
+        program.dry_run.begin()
+        kill_descendants()  # this process may be kept for long
     return target
 
 

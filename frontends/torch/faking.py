@@ -35,6 +35,21 @@ def stand_in(x: Any, dtype: Any = None) -> Any:
         return torch.nn.Parameter(copy, x.requires_grad) if isinstance(x, torch.nn.Parameter) else copy
 
 
+def pickle_as_shapes() -> None:
+    """From now on a fake tensor is saved as its shape and type, and loads as another fake."""
+
+    def reduce(x: Any, protocol: int) -> tuple[Any, ...]:
+        return _unpickled, (tuple(x.shape), x.dtype, isinstance(x, torch.nn.Parameter), x.requires_grad)
+
+    internals.FakeTensor.__reduce_ex__ = reduce
+    torch.serialization.add_safe_globals([_unpickled])
+
+
+def _unpickled(shape: Any, dtype: Any, is_parameter: bool, requires_grad: bool) -> Any:
+    x = fake(shape, dtype)
+    return torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
+
+
 def run(operator: Any, arguments: Any, keywords: Any, truth: bool, bounded: dict[str, None]) -> Any:
     """`truth` is what a test of values gives. `bounded` gains the operators whose size only a real run knows."""
     # PyTorch 2.9's autograd hands on fake tensors that have lost their mode.

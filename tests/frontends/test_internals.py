@@ -31,10 +31,6 @@ def test_every_name_has_a_test():
     assert [name for name in names if f"internals.{name}" not in own] == ["rnn"]
 
 
-def converted(x):
-    return x if x > 0 else -x
-
-
 @pytest.mark.parametrize(
     ("hook", "action"),
     [
@@ -53,7 +49,6 @@ def converted(x):
         (tf_internals.ADD_OP, lambda: tf.function(tf.exp)(tf.constant(1.0))),
         (tf_internals.TO_NUMPY, lambda: float(tf.constant(1.0))),
         (tf_internals.COPY_TO_DEVICE, lambda: tf.constant(1.0).cpu()),
-        (tf_internals.LOAD_CONVERTED_CODE, lambda: tf.autograph.to_graph(converted)),
     ],
     ids=lambda value: value[1] if isinstance(value, tuple) else "",
 )

@@ -9,7 +9,6 @@ import keras
 import tensorflow as tf
 from tensorflow.core.protobuf import device_properties_pb2, saved_model_pb2
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.autograph.pyct import loader
 from tensorflow.python.eager import context, core, execute
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import config, func_graph, op_def_library
@@ -40,7 +39,6 @@ CALL_FUNCTION: Hook = concrete_function.ConcreteFunction, "_call_flat"
 ADD_OP: Hook = func_graph.FuncGraph, "_create_op_internal"
 TO_NUMPY: Hook = graph_ops.EagerTensor, "_numpy"
 COPY_TO_DEVICE: Hook = graph_ops.EagerTensor, "_copy_nograd"  # as by tensor.gpu()
-LOAD_CONVERTED_CODE: Hook = loader, "load_source"  # AutoGraph's, through a temporary file
 
 # Classes.
 

@@ -24,10 +24,10 @@ from floodmark.frontends.keras.batches import elements, shapes_in
 from floodmark.frontends.keras.compiling import only_prepares_data
 from floodmark.frontends.keras.layers import Layers, is_model, note_outputs
 from floodmark.frontends.patching import wrap
+from floodmark.frontends.programs.dry_run import DryRun
 from floodmark.frontends.programs.follower import ROOT, Follower, kind_of, refuse_changes
 from floodmark.frontends.programs.messages import Stage
 from floodmark.frontends.programs.on_jax import arrays
-from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.programs.stages import Recorded, Stages, current_place
 from floodmark.frontends.programs.stand_ins import LARGEST_REAL_ARRAY
 
@@ -48,8 +48,8 @@ class _Seen:
 
 
 class Steps(Follower):
-    def __init__(self, seal: Seal, stages: Stages, settings: Settings) -> None:
-        super().__init__(seal, stages, settings)
+    def __init__(self, dry_run: DryRun, stages: Stages, settings: Settings) -> None:
+        super().__init__(dry_run, stages, settings)
         self._scopes, self._results, self._jit = Scopes(), arrays.Results(), jax.jit
         self._tracing: _Seen | None = None
         self._seen: weakref.WeakKeyDictionary[Any, dict[object, _Seen]] = weakref.WeakKeyDictionary()

@@ -24,8 +24,8 @@ from floodmark.frontends.keras.on_tensorflow.weightless import shape_and_type
 from floodmark.frontends.patching import wrap
 from floodmark.frontends.pretending import LARGE_ELEMENTS
 from floodmark.frontends.programs import stand_ins
+from floodmark.frontends.programs.dry_run import Ended
 from floodmark.frontends.programs.on_tensorflow import tensors
-from floodmark.frontends.programs.seal import Ended
 
 REAL_WEIGHTS = 32 * MIB  # large ones are made until they add up to this, so that a small model stays real until it runs
 _LARGEST_REAL_RESULT = MIB  # of an op of a model

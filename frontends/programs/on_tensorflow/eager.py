@@ -20,11 +20,11 @@ from floodmark.frontends.keras.compiling import only_prepares_data, optimizer_cl
 from floodmark.frontends.keras.layers import note_outputs
 from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
 from floodmark.frontends.patching import wrap
+from floodmark.frontends.programs.dry_run import DryRun, Ended
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.messages import Place, Stage
 from floodmark.frontends.programs.on_tensorflow.dry_ops import DryOps, Mark, mark_of
 from floodmark.frontends.programs.on_tensorflow.hand_steps import HandStep, eager_step
-from floodmark.frontends.programs.seal import Ended, Seal
 from floodmark.frontends.programs.stages import Recorded, Stages, current_place
 
 MAX_OPS = 400_000  # in one step
@@ -51,11 +51,11 @@ class _Inside(threading.local):
 
 
 class Eager(Follower):
-    def __init__(self, seal: Seal, stages: Stages, settings: Settings) -> None:
-        super().__init__(seal, stages, settings)
+    def __init__(self, dry_run: DryRun, stages: Stages, settings: Settings) -> None:
+        super().__init__(dry_run, stages, settings)
         self.inside = _Inside()
         self.traces: weakref.WeakKeyDictionary[Any, HandStep] = weakref.WeakKeyDictionary()  # of each tf.function
-        self.dry = DryOps(seal.set, lambda: bool(self.inside.depth), self._record)
+        self.dry = DryOps(dry_run.begin, lambda: bool(self.inside.depth), self._record)
         self._step: _Recording | None = None
         wrap((tf.GradientTape, "__enter__"), self._enter_tape)
         wrap((tf.GradientTape, "__exit__"), self._leave_tape)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from floodmark.analyzer.graph import Shape
 from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
-from floodmark.frontends.programs.seal import NO_RESERVE
+from floodmark.frontends.programs.isolation.patches import NO_RESERVE
 from floodmark.frontends.programs.stand_ins import LARGEST_REAL_ARRAY
 
 _BUFFER_SLOT, _GET_BUFFER = 20, 1  # tp_as_buffer among the words of a PyTypeObject; Py_bf_getbuffer

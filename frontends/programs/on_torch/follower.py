@@ -2,12 +2,12 @@
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -24,14 +24,14 @@ from floodmark.frontends.keras.batches import shapes_in
 from floodmark.frontends.keras.compiling import only_prepares_data
 from floodmark.frontends.keras.layers import Layers, is_model, note_outputs
 from floodmark.frontends.patching import wrap
+from floodmark.frontends.programs.dry_run import DryRun
 from floodmark.frontends.programs.follower import ROOT, Follower, kind_of, refuse_changes
 from floodmark.frontends.programs.messages import Place, Stage
 from floodmark.frontends.programs.on_torch import card
 from floodmark.frontends.programs.resizing import resize
-from floodmark.frontends.programs.seal import Seal
 from floodmark.frontends.programs.stages import Recorded, Stages, current_place
 from floodmark.frontends.specs import dtype_name
-from floodmark.frontends.torch import internals
+from floodmark.frontends.torch import faking, internals
 from floodmark.frontends.torch.module import call_as, residents_of
 from floodmark.frontends.torch.recorder import Recorder, Recording, recorder
 from floodmark.frontends.torch.step import graph_of, warnings_of
@@ -51,13 +51,12 @@ class _HandStep:
 
 
 class Steps(Follower):
-    def __init__(self, seal: Seal, stages: Stages, settings: Settings) -> None:
-        super().__init__(seal, stages, settings)
-        self._seal, self._moves = seal, card.Moves(settings.card)
+    def __init__(self, dry_run: DryRun, stages: Stages, settings: Settings) -> None:
+        super().__init__(dry_run, stages, settings)
+        self._moves = card.Moves(settings.card)
         self._watch = Recorder(lambda: False)
         self._step: _HandStep | None = None
         self._inside = 0  # calls of models, losses and optimizers
-        self._saved: dict[str, Any] = {}
         wrap((torch.nn.Module, "__call__"), self._call_module)
         for name in ("to", "cuda", "cpu", "half", "bfloat16", "float", "double"):
             wrap((torch.nn.Module, name), partial(self._convert, named_type=getattr(torch, name, None)))
@@ -67,6 +66,7 @@ class Steps(Follower):
         wrap((torch.utils.data.DataLoader, "__iter__"), self._load_here)
         wrap((torch, "save"), self._save)
         wrap((torch, "load"), self._load)
+        faking.pickle_as_shapes()
         for hook in ((torch, "compile"), (torch.nn.Module, "compile")):
             wrap(hook, self._compile)
         if settings.card:
@@ -200,21 +200,21 @@ class Steps(Follower):
         return module
 
     def _load_here(self, original: Any, loader: Any) -> Any:
-        """Workers hand batches over in files, which a sealed process cannot write."""
+        """Only a few batches are needed, and each worker would load several ahead."""
         if loader.num_workers:
             self.stages.warn(f"The RAM of the DataLoader's {loader.num_workers} workers is not counted.")
         vars(loader).update(num_workers=0, pin_memory=False, persistent_workers=False, timeout=0)
         return original(loader)
 
     def _save(self, original: Any, obj: Any, f: Any, *arguments: Any, **keywords: Any) -> None:
-        if self._seal.is_set:
-            self._saved[_place_of(f)] = obj
-        else:
-            original(obj, f, *arguments, **keywords)
+        """Given a path, PyTorch would write natively, which the weaker levels of isolation do not redirect."""
+        is_path = isinstance(f, str | os.PathLike)
+        with self.unrecorded(), open(f, "wb") if is_path else contextlib.nullcontext(f) as file:  # noqa: PTH123
+            original(obj, file, *arguments, **keywords)
 
-    def _load(self, original: Any, f: Any, *arguments: Any, **keywords: Any) -> Any:
-        place = _place_of(f)
-        return self._saved[place] if place in self._saved else original(f, *arguments, **keywords)
+    def _load(self, original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        with self.unrecorded():
+            return original(*arguments, **keywords)
 
     def _compile(self, original: Any, model: Any = None, **options: Any) -> Any:
         self.stages.warn(f"torch.compile at {current_place()} is not modelled: these are the steps without it.")
@@ -276,9 +276,3 @@ def _builds_a_module(frame: FrameType | None) -> bool:
             return not isinstance(frame.f_locals["self"], keras.Layer)
         frame = frame.f_back
     return False
-
-
-def _place_of(file: Any) -> str:
-    """The same for a path and for a file that is open on it."""
-    path = file if isinstance(file, str | Path) else getattr(file, "name", file)
-    return str(Path(str(path)).absolute())
