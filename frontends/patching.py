@@ -13,17 +13,30 @@ Hook = tuple[Any, str]  # a class or module, and the name of a function of it
 Wrapper = Callable[..., Any]  # it is given the original, and then the call's arguments
 
 
-def wrap(hook: Hook, wrapper: Wrapper) -> None:
-    original = getattr(*hook)
+class _Builtin(functools.partial[Any]):
+    """Like the native function that it replaces, it does not become a method in a class, and is pickled by name."""
 
-    @functools.wraps(original, updated=())
-    def replacement(*arguments: Any, **keywords: Any) -> Any:
+    def __get__(self, *_: object) -> "_Builtin":
+        return self
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__name__"]
+
+
+def wrap(hook: Hook, wrapper: Wrapper) -> None:
+    (owner, name), original = hook, getattr(*hook)
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
         return wrapper(original, *arguments, **keywords)
 
+    is_builtin = inspect.ismodule(owner) and (inspect.isbuiltin(original) or isinstance(original, _Builtin))
+    replacement = functools.update_wrapper(_Builtin(function) if is_builtin else function, original, updated=())
     vars(replacement)["autograph_info__"] = None  # or AutoGraph would rewrite the wrapper as a user's code
-    if inspect.isfunction(original):  # Keras reads its own methods with getfullargspec, which ignores `wraps`
+    if is_builtin:
+        vars(replacement).update(__module__=owner.__name__, __name__=name)
+    elif inspect.isfunction(original):  # Keras reads its own methods with getfullargspec, which ignores `wraps`
         vars(replacement)["__signature__"] = inspect.signature(original)
-    setattr(*hook, replacement)
+    setattr(owner, name, replacement)
 
 
 def skip(hook: Hook, result: object = None) -> None:

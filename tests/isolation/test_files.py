@@ -39,6 +39,8 @@ IN_PYTHON = [
     "(os.path.exists({p}), os.path.islink({p}), os.path.isdir({p}))",
     "fcntl.flock(open({p}), fcntl.LOCK_EX)",
     "mmap.mmap(os.open({p}, os.O_RDWR), 1).write(b'#')",
+    "pickle.loads(pickle.dumps(os.remove))({p})",
+    "type('Reader', (), dict(opener=open))().opener({p}).read()",
     "in_fork(lambda: Path({p}).write_text({text}))",
 ]
 IN_A_PYTHON_CHILD = ["call(sys.executable, '-c', 'import os, sys; os.rename(*sys.argv[1:])', {p}, {q})"]
@@ -55,7 +57,7 @@ NATIVE = [
     "call('cat', {p})",
 ]
 START = """
-import ctypes, fcntl, mmap, os, shutil, stat, subprocess, sys
+import ctypes, fcntl, mmap, os, pickle, shutil, stat, subprocess, sys
 from pathlib import Path
 libc = ctypes.CDLL(None)
 def call(*words):
@@ -143,7 +145,7 @@ def test_databases_arrays_locks_and_shared_memory(folder, level):
         value, block = multiprocessing.Value("i", 0), shared_memory.SharedMemory("floodmark-{os.getpid()}", True, 8)
         def child():
             with value.get_lock():
-                value.value = shared_memory.SharedMemory(block.name).buf[0] + 1
+                value.value = (same := shared_memory.SharedMemory(block.name)).buf[0] + 1
         block.buf[0] = 8
         (process := multiprocessing.get_context("fork").Process(target=child)).start()
         process.join()
@@ -166,7 +168,7 @@ def test_a_large_file_is_changed_without_a_copy(folder, level):
     with sqlite3.connect(folder / "x.db") as database:
         database.execute(f"create table t as select randomblob({size}) as x")
     code = """
-        import h5py, numpy as np, os, sqlite3
+        import h5py, numpy as np, os, psutil, sqlite3
         with open("data", "r+b") as file:
             file.seek(2**18 - 1)
             file.write(b"ab")
@@ -180,9 +182,10 @@ def test_a_large_file_is_changed_without_a_copy(folder, level):
         with h5py.File("x.h5", "a") as file:
             file["x"][1], file["y"] = 5, [8]
         print(h5py.File("x.h5")["x"][:3], h5py.File("x.h5")["y"][0])
-        print(sqlite3.connect("x.db").execute("select length(x) from t").fetchone(), scratch.used() < 2**22)
+        print(sqlite3.connect("x.db").execute("select length(x) from t").fetchone())
+        print(psutil.Process().io_counters().write_bytes < 2**22)
     """
-    expected = ["b'.abc.' 98", "4 .end", "[1 9 1] [1 9 1]", "[1 5 1] 8", f"({size},) True"]
+    expected = ["b'.abc.' 98", "4 .end", "[1 9 1] [1 9 1]", "[1 5 1] 8", f"({size},)", "True"]
     assert run(folder, code, level, limit=8 * 2**20) == expected
 
 

@@ -35,7 +35,8 @@ def server(request, tmp_path, monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.setenv(name, "*")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"{request.param}://localhost:{server.server_port}"
+        server.host = "localhost" if request.param == "https" else "127.0.0.1"
+        server.requests, server.url = [], f"{request.param}://{server.host}:{server.server_port}"
         if request.param == "https":
             authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert("localhost").configure_cert(context)
@@ -68,7 +69,7 @@ def test_python_downloads_and_sends_nothing(folder, level, server):
         requests.delete(url + "/file"), requests.get(url + "/file", data="loss")
         print(*scratch.notes("held back"))
     """
-    notes = " ".join(f"A {method} request to localhost was not sent." for method in ("POST", "PUT", "DELETE", "GET"))
+    notes = " ".join(f"A {verb} request to {server.host} was not sent." for verb in ("POST", "PUT", "DELETE", "GET"))
     assert run(folder, code, level) == ["b'data' b'data'", "cut", "cut", "b'data'", "200 {}", notes]
     assert server.requests == ["GET"] * 6
 

@@ -26,6 +26,8 @@ def guard_files(scratch: Scratch) -> None:
         path = os.fsdecode(given)
         with redirection.raw():
             found = os.path.realpath(path if follow else os.path.dirname(path))
+            if not os.path.isdir(os.path.dirname(found) if follow else found):
+                return  # it fails by itself, with the right error
         is_pipe = found.startswith("/proc/") and "/fd/" in found
         if not (scratch.is_own(found) or found.endswith(os.devnull) or is_pipe):
             raise PermissionError(errno.EACCES, "floodmark cannot keep this write from the real file", path)

@@ -68,7 +68,13 @@ class Gateway:
     def _context_for(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._authority.issue_cert(host).configure_cert(context)
+        context.sni_callback = self._answer_to_name
         return context
+
+    def _answer_to_name(self, connection: Any, name: str | None, _: object) -> None:
+        """A client may have looked the name up by itself, and have asked for the address."""
+        if name:
+            connection.context, connection.server_hostname = self.context_for(name), name
 
     def _note(self, sentence: str) -> None:
         self._scratch.note("held back", sentence)
@@ -106,7 +112,8 @@ class _Request(BaseHTTPRequestHandler):
         self.connection.settimeout(None)
         if first.startswith(_TLS_HANDSHAKE):
             with self._gateway.context_for(host).wrap_socket(self.connection, server_side=True) as secure:
-                _Request(secure, self.client_address, self._gateway, f"https://{self.path}")
+                name = f"{secure.server_hostname}:{port}" if secure.server_hostname else self.path
+                _Request(secure, self.client_address, self._gateway, f"https://{name}")
         elif re.match(rb"[A-Z]+ (/|http|\S+$)", first):
             _Request(self.connection, self.client_address, self._gateway, f"http://{self.path}")
         elif first:

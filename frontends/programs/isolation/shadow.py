@@ -91,6 +91,8 @@ class Shadow:
             if os.path.isabs(name):
                 trail = [self._top(name)]
             elif name == os.pardir:
+                if os.name == "posix" and not os.path.isdir(trail[-1][1]):  # any use of this path fails as it should
+                    return [("", os.path.join(trail[-1][1], name, *reversed(pending)))]
                 del trail[max(len(trail) - 1, 1) :]
             elif len(trail) == 1 and name in _NO_FILES and pending[-1:] != ["shm"]:
                 return [("", os.path.join(os.sep, name, *reversed(pending)))]
