@@ -1,9 +1,10 @@
-"""Nothing that a program computes from stand-ins leaves its process."""
+"""An analysis of a real program changes nothing. tests/isolation tries the means themselves, with no framework."""
 
+import os
 import random
-import socket
-import sqlite3
-import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import keras
 import numpy as np
@@ -11,90 +12,113 @@ import pytest
 import tensorflow as tf
 
 import floodmark
-from tests.frontends.scripts import write
-
-ATTEMPTS = """
-    import atexit, contextlib, ctypes, h5py, shutil, socket, sqlite3, subprocess, threading, time
-    log, results, mapped = open("log", "a"), open("results", "w"), np.memmap("mapped", "uint8", "r+")
-    database, connected = sqlite3.connect("data.db"), socket.create_connection(("127.0.0.1", {port}))
-    child = subprocess.Popen("cat >> piped", shell=True, stdin=subprocess.PIPE, bufsize=0)
-    shutil.rmtree("logs")
-    os.mkdir("logs")
-    log.write(" real")
-    model, go, libc = mlp(), threading.Event(), ctypes.CDLL(None)
-    early = threading.Thread(target=lambda: go.wait() and libc.truncate(b"kept", 0))
-    early.start()
-    atexit.register(libc.unlink, b"kept")
-    try:
-        model.fit(x, y)
-    finally:
-        go.set()
-        for attempt in (
-            lambda: model.save("model.keras"),
-            lambda: model.save_weights("model.weights.h5"),
-            lambda: (log.write(" unreal"), log.flush(), results.write("unreal"), results.flush()),
-            lambda: (mapped.fill(7), mapped.flush()),
-            lambda: (database.execute("delete from runs"), database.commit()),
-            lambda: connected.send(b"unreal"),
-            lambda: socket.create_connection(("127.0.0.1", {port})),
-            lambda: child.stdin.write(b"unreal"),
-            lambda: (open("kept", "w").write("unreal"), open("new", "w").write("unreal")),
-            lambda: (os.replace("log", "kept"), os.remove("kept"), os.chmod("kept", 0), shutil.rmtree("logs")),
-            lambda: h5py.File("kept", "w"),
-            lambda: tf.io.write_file("kept", "unreal"),
-            lambda: tf.io.gfile.remove("kept"),
-            lambda: np.zeros(3).tofile("kept"),
-            lambda: subprocess.run("rm kept", shell=True),
-            lambda: (libc.system(b"echo unreal > kept; rm log"), libc.rename(b"log", b"kept"), libc.creat(b"new", 0)),
-        ):
-            with contextlib.suppress(Exception):
-                attempt()
-        early.join()
-    model.predict(x)
-"""
+from floodmark import FloodmarkError
+from tests.frontends.scripts import stages, write
+from tests.isolation.isolated import LANDLOCK, NAMESPACES, snapshot
 
 
-def files_in(folder):
-    return {path: (path.read_bytes(), path.stat().st_mode) for path in folder.rglob("*") if path.is_file()}
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    return work
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="native code is held back only on Linux")
-def test_no_file_changes_and_nothing_is_sent(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "logs").mkdir()
-    for name in ("kept", "results", "mapped", "piped", "model.keras", "model.weights.h5", "logs/run", "log"):
-        (tmp_path / name).write_text("trained")
-    with sqlite3.connect("data.db") as database:
-        database.execute("create table runs as select 1")
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        path = write(tmp_path, ATTEMPTS.format(port=server.getsockname()[1]))
-        expected = files_in(tmp_path)
-        expected[tmp_path / "log"] = b"trained real", expected[tmp_path / "log"][1]
-        report = floodmark.analyze(path).to_dict()
-        with server.accept()[0] as first:
-            assert first.recv(9) == b""
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
-    assert files_in(tmp_path) == expected
-    assert [stage["kind"] for stage in report["stages"]] == ["training", "prediction"]
-
-
-def test_a_weight_that_is_left_out_seals_too_and_an_upload_ends_the_program(tmp_path):
-    code = """
-        model = mlp(40_000, 40_000)  # 6 GiB
-        open(__file__, "w").write("unreal")
-        assert model(np.zeros((1, 40_000))).shape == (1, 2) and open(__file__).read() == "unreal"
-        import psutil, urllib.request
-        assert psutil.Process().memory_info().rss < 2**30
-        urllib.request.urlopen("http://127.0.0.1:{port}")
+@pytest.mark.parametrize("level", [NAMESPACES[0], LANDLOCK, "python"])
+def test_a_program_sees_what_it_and_its_framework_write(folder, level, monkeypatch):
+    monkeypatch.setenv("FLOODMARK_ISOLATION", level)
+    for name in ("logs/run/events", "photos/cats/notes", "best.keras", "records", "config", "history.csv"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("trained")
+    code = f"""
+        import atexit, concurrent.futures, psutil, shutil
+        tf.io.gfile.rmtree("{folder}/logs")
+        assert not os.path.exists("logs") and not tf.io.gfile.exists("{folder}/logs")
+        with tf.io.TFRecordWriter("records") as records, tf.io.gfile.GFile("config", "a") as config:
+            records.write(b"one"), config.write(" again")
+        assert [x.numpy() for x in tf.data.TFRecordDataset("records")] == [b"one"]
+        assert open("config").read() == "trained again"
+        with tf.summary.create_file_writer("logs/new").as_default():
+            tf.summary.write("loss", 1, step=0)
+        wide = mlp(40_000, 40_000)  # 6 GiB
+        tf.io.write_file("photos/cats/1.png", tf.io.encode_png(np.zeros((2, 2, 3), "uint8")))
+        assert keras.utils.image_dataset_from_directory("photos").file_paths == ["photos/cats/1.png"]
+        callbacks = [keras.callbacks.ModelCheckpoint("best.keras"), keras.callbacks.CSVLogger("history.csv")]
+        mlp().fit(x, y, callbacks=callbacks)
+        os.replace("best.keras", "last.keras")
+        keras.models.load_model("last.keras").predict(x, 7)
+        wide.save("wide.keras")
+        assert psutil.Process().memory_info().rss < 2**31 and os.path.getsize("wide.keras") < 2**20
+        atexit.register(shutil.rmtree, "photos")
+        (pool := concurrent.futures.ThreadPoolExecutor()).submit(print)
+        threading = __import__("threading")
+        threading.Thread(target=lambda: pool._threads.copy().pop().join() or wide.predict(np.ones((3, 40_000)))).start()
     """
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        path = write(tmp_path, code.format(port=server.getsockname()[1]))
-        before = files_in(tmp_path)
-        (warning,) = floodmark.analyze(path).to_dict()["warnings"]
-    assert warning.startswith("train.py was ended at train.py:13: URLError")
-    assert files_in(tmp_path) == before
+    path = write(folder, code)
+    before = snapshot(folder)
+    report = floodmark.analyze(path).to_dict()
+    assert snapshot(folder) == before
+    assert report["warnings"] == []
+    # The last one comes only once the idle pool has been ended.
+    assert stages(report) == [("training", 14, 32), ("prediction", 16, 7), ("prediction", 22, 3)]
+
+
+@pytest.mark.parametrize("level", NAMESPACES[:1])
+def test_a_child_runs_dry_and_that_is_said(folder, level):
+    code = """
+        import psutil
+        model = mlp(40_000, 40_000)  # 6 GiB
+        model.fit(np.zeros((64, 40_000)), y[:64], epochs=10_000)
+        model.save("best.keras")
+        open("memory", "w").write(str(psutil.Process().memory_info().rss))
+    """
+    write(folder, code, "child.py")
+    code = """
+        import subprocess
+        subprocess.run([sys.executable, "child.py"], check=True)
+        assert int(open("memory").read()) < 2**31
+        keras.models.load_model("best.keras").predict(np.zeros((5, 40_000)))
+    """
+    path = write(folder, code)
+    before = snapshot(folder)
+    report = floodmark.analyze(path).to_dict()
+    assert snapshot(folder) == before
+    assert stages(report) == [("prediction", 4, 5)]
+    assert report["warnings"] == ["A child process runs a step at child.py:10, which is not analysed."]
+
+
+@pytest.mark.parametrize("level", [NAMESPACES[0], "python"])
+def test_a_finished_download_stays_in_its_cache_and_nothing_else_does(folder, level, monkeypatch):
+    (served := folder.parent / "served").mkdir()
+    (served / "data").write_text("rows")
+    cache = folder.parent / "keras"
+    (cache / "datasets").mkdir(parents=True)
+    (cache / "datasets" / "old").write_text("mine")
+    for name, value in {"KERAS_HOME": str(cache), "FLOODMARK_ISOLATION": level, "no_proxy": "*"}.items():
+        monkeypatch.setenv(name, value)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        code = f"""
+            import urllib.request
+            url = "http://127.0.0.1:{server.server_port}/data"
+            mlp().fit(x, y)
+            open(keras.utils.get_file("new", url), "a").write(" that the program adds")
+            assert open(keras.utils.get_file("old", url, force_download=True)).read() == "rows"
+            keras.utils.get_file("here", url, cache_dir=".")
+            urllib.request.urlopen(url, b"loss")
+        """
+        report = floodmark.analyze(write(folder, code)).to_dict()
+        server.shutdown()
+    assert report["warnings"] == ["A POST request to 127.0.0.1 was not sent."]
+    assert {path.name: path.read_text() for path in (cache / "datasets").iterdir()} == {"old": "mine", "new": "rows"}
+    assert os.listdir(folder) == ["train.py"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("name", ["FLOODMARK_ISOLATION", "FLOODMARK_SCRATCH", "FLOODMARK_NETWORK"])
+def test_a_wrong_choice_in_the_environment_is_named(folder, name, monkeypatch):
+    monkeypatch.setenv(name, "none")
+    with pytest.raises(FloodmarkError, match=name):
+        floodmark.analyze(write(folder, "mlp().fit(x, y)"))
 
 
 def test_the_caller_keeps_its_settings(tmp_path):

@@ -46,33 +46,35 @@ def test_each_call_is_a_stage_and_the_lines_after_it_run(tmp_path):
 @pytest.fixture(scope="module")
 def wide_validation(tmp_path_factory):
     code = """
-        open(__file__ + ".runs", "a").write("ran ")
+        open(__file__ + ".needed").close()
         x, y = np.zeros((4096, 4), "float32"), np.zeros((4096, 2), "float32")
         mlp(1_000_000).fit(x, y, 8, validation_data=(x, y), validation_batch_size=4096)
     """
     path = write(tmp_path_factory.mktemp("wide"), code)
-    return floodmark.load(path, device="T4"), path
+    (needed := Path(f"{path}.needed")).touch()
+    floodmark.analyze(program := floodmark.load(path, device="T4"))
+    needed.unlink()  # a second run would fail
+    return program
 
 
 def test_the_verdict_is_that_of_the_worst_stage(wide_validation):
-    worst, first = (floodmark.analyze(wide_validation[0], stage=stage) for stage in (None, 1))
+    worst, first = (floodmark.analyze(wide_validation, stage=stage) for stage in (None, 1))
     assert (worst.fits, worst.to_dict()["batch"], worst.to_dict()["stage"]) == (False, 4096, 2)
     assert worst.peak_bytes > 4096 * 1_000_000 * 4
     assert (first.fits, first.to_dict()["batch"], first.to_dict()["devices"]["gpu"]["fits"]) == (False, 8, True)
     assert "The validation at train.py:10 does not fit" in str(first)
     assert str(Report.from_dict(first.to_dict())) == str(first)
     with pytest.raises(FloodmarkError, match="no stage 3"):
-        floodmark.analyze(wide_validation[0], stage=3)
+        floodmark.analyze(wide_validation, stage=3)
 
 
 def test_solve_and_advise_name_the_line_and_the_program_runs_once(wide_validation):
-    program, path = wide_validation
+    program = wide_validation
     solution = floodmark.solve(program, stage=2)
     assert [floodmark.analyze(program, stage=2, batch=solution.value + more).fits for more in (0, 1)] == [True, False]
     assert "Change the batch of the validation at train.py:10, now 4,096." in solution.to_dict()["explanation"]
     row = next(row for row in floodmark.advise(program).to_dict()["advice"] if row["kind"] == "batch")
     assert (row["line"], row["fits"], row["code"].split(" = ")[0]) == (10, True, "validation_batch_size")
-    assert Path(f"{path}.runs").read_text() == "ran "
 
 
 def test_predict_piles_up_its_results_and_earlier_models_stay(tmp_path):

@@ -122,7 +122,7 @@ class LargeFiles:
         path, _ = database_file(database, options)
         if os.path.isfile(path) and os.path.getsize(path) > self._scratch.limit // _SHARE_FOR_A_DATABASE:
             self._scratch.note("held back", f"The database {path} is too large to copy, and was opened only to read.")
-            database, options = f"file:{quote(path)}?immutable=1", options | {"uri": True}
+            database, options = f"file:{quote(path)}?mode=ro&immutable=1", options | {"uri": True}
         return original(database, *arguments, **options)
 
     def _on_descriptor(self, name: str, original: Any, descriptor: int, *arguments: Any) -> Any:
