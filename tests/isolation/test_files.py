@@ -242,7 +242,6 @@ def test_the_weakest_level_refuses_what_it_cannot_redirect(folder):
         for attempt in (
             lambda: io.FileIO("kept", "w"),
             lambda: posix.unlink("{folder}/kept"),
-            lambda: subprocess.run(["rm", "kept"]),
             lambda: os.execvp("rm", ["rm", "kept"]),
             multiprocessing.get_context("spawn").Process(target=print).start,
             lambda: os.kill({os.getpid()}, 18),  # SIGCONT
@@ -251,11 +250,11 @@ def test_the_weakest_level_refuses_what_it_cannot_redirect(folder):
                 attempt()
             except PermissionError:
                 print("refused")
-        print(os.system("rm kept") != 0, scratch.notes("held back")[-1])
+        print(os.system("rm kept") != 0, subprocess.run(["rm", "kept"]).returncode, *set(scratch.notes("held back")))
     """
     assert run(folder, code, "python") == [
-        *["refused"] * 6,
-        "True The command rm kept was not run, as it cannot be isolated here.",
+        *["refused"] * 5,
+        "True 127 The command rm kept was not run, as it cannot be isolated here.",
     ]
 
 

@@ -2,9 +2,10 @@
 
 import errno
 import os
+import subprocess
 import sys
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 
@@ -16,7 +17,9 @@ from floodmark.frontends.programs.isolation.scratch import Scratch
 _REPLACES = {"os.remove": (0,), "os.rmdir": (0,), "os.mkdir": (0,), "os.rename": (0, 1), "os.symlink": (1,)}
 _CHANGES = {"os.link": (0, 1), **{f"os.{x}": (0,) for x in "chmod chown utime truncate setxattr removexattr".split()}}
 _STARTS = frozenset("subprocess.Popen os.exec os.posix_spawn os.spawn os.startfile".split())
-_NOT_FOUND = 127 << 8  # as os.system tells of a command that is missing
+_NO_PROGRAMS = "floodmark cannot isolate another program here. Do without it, or analyse on Linux, as in Docker or WSL"
+_NOT_FOUND = 127  # a shell's status for a command that is missing
+_FAILS = [sys.executable, "-I", "-S", "-c", f"raise SystemExit({_NOT_FOUND})"]
 
 
 def guard_files(scratch: Scratch) -> None:
@@ -57,21 +60,32 @@ def forbid_programs(scratch: Scratch) -> None:
 
     def note(command: object) -> None:
         if not _is_for_a_library(sys._getframe()):
-            scratch.note("held back", f"The command {str(command)[:80]} was not run, as it cannot be isolated here.")
+            words = " ".join(map(str, command)) if isinstance(command, list | tuple) else str(command)
+            scratch.note("held back", f"The command {words[:80]} was not run, as it cannot be isolated here.")
 
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise PermissionError(errno.EACCES, "floodmark starts no other program here, as it cannot isolate one")
+    def refuse(original: Any, /, *arguments: Any) -> Any:
+        if not any(each in (_FAILS, subprocess.list2cmdline(_FAILS)) for each in arguments):
+            raise PermissionError(errno.EACCES, _NO_PROGRAMS)
+        return original(*arguments)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _STARTS:
-            note(arguments[event == "os.spawn"] or arguments[1])
-            refuse()
+            refuse(lambda *_: None, *arguments)
 
     def system(_: Any, command: object) -> int:
         note(command)
-        return _NOT_FOUND
+        return _NOT_FOUND << 8
+
+    def start(original: Any, process: Any, /, args: Any, *more: Any, **options: Any) -> None:
+        """The command fails as it does in a shell that lacks it, and the program may go on."""
+        if not _is_for_a_library(sys._getframe()):
+            note(args)
+            args, options = _FAILS, options | {"shell": False, "executable": None}
+        original(process, args, *more, **options)
 
     sys.addaudithook(audit)
+    wrap((subprocess.Popen, "__init__"), start)
+    os.environ["JOBLIB_MULTIPROCESSING"] = "0"  # scikit-learn's n_jobs then works in this process
     for module in (os, sys.modules[os.name]):
         wrap((module, "system"), system)
     when_imported("_posixsubprocess", "fork_exec", refuse)  # multiprocessing calls these, with no audit event
