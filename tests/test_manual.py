@@ -15,7 +15,7 @@ from floodmark.cli import commands
 from tests.frontends.decoders import decoder
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 ONNX = """
 <ir_version: 8, opset_import: ["" : 17]>
 g (float[batch, sequence, 4] x) => (float[batch, sequence, 2] y) <float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
