@@ -39,6 +39,7 @@ IN_PYTHON = [
     "(os.path.exists({p}), os.path.islink({p}), os.path.isdir({p}))",
     "fcntl.flock(open({p}), fcntl.LOCK_EX)",
     "mmap.mmap(os.open({p}, os.O_RDWR), 1).write(b'#')",
+    "bz2.open({p}, 'w').close() or os.truncate({p}, 0)",
     "pickle.loads(pickle.dumps(os.remove))({p})",
     "type('Reader', (), dict(opener=open))().opener({p}).read()",
     "in_fork(lambda: Path({p}).write_text({text}))",
@@ -57,7 +58,7 @@ NATIVE = [
     "call('cat', {p})",
 ]
 START = """
-import ctypes, fcntl, mmap, os, pickle, shutil, stat, subprocess, sys
+import bz2, ctypes, fcntl, mmap, os, pickle, shutil, stat, subprocess, sys
 from pathlib import Path
 libc = ctypes.CDLL(None)
 def call(*words):

@@ -1,10 +1,12 @@
 """Takes a process into the isolation: the worker once, and each Python process of the program as it starts."""
 
+import inspect
 import os
 import socket
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 from floodmark.frontends.programs.isolation import (
     backstop,
@@ -68,6 +70,19 @@ def install(scratch: Scratch) -> None:
     trackers.install()
     if scratch.gateway:
         network.Network(scratch).install()
+    _update_aliases()
+
+
+def _update_aliases() -> None:
+    """Modules that were loaded earlier have their own names for the replaced functions, as bz2 has for `open`."""
+    replaced = {id(inspect.unwrap(x)): x for x in (open, *vars(os).values()) if isinstance(x, partial)}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in sys.stdlib_module_names and getattr(module, "__file__", "").endswith(".py"):
+            classes = (x for x in vars(module).values() if isinstance(x, type) and x.__module__ == name)
+            for owner in (module, *classes):
+                for key, value in list(vars(owner).items()):
+                    if new := replaced.get(id(value.__func__ if type(value) is staticmethod else value)):
+                        setattr(owner, key, new)
 
 
 def as_seen(scratch: Scratch, path: str) -> str:
