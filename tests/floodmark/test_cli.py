@@ -112,14 +112,17 @@ def test_every_process_prints_the_same_json_and_no_chatter():
     assert json.loads(one.stdout) == json.loads(other.stdout)
 
 
-def test_ctrl_c_ends_cleanly(tmp_path):
-    script, started = tmp_path / "slow.py", tmp_path / "started"
-    script.write_text(f"import time\ndef build():\n    open({str(started)!r}, 'w').close()\n    time.sleep(60)\n")
+def test_ctrl_c_ends_cleanly(tmp_path, monkeypatch):
+    script = tmp_path / "slow.py"
+    script.write_text("import os, time\nos.mkdir(os.environ['TMPDIR'] + '/started')\ntime.sleep(60)\n")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits ignoring it
     with subprocess.Popen(
         [*COMMAND, "analyze", f"{script}:build"], stderr=subprocess.PIPE, text=True, preexec_fn=heeding
     ) as child:
-        while not started.exists() and child.poll() is None:
+        while not any(scratch.glob("*/own/tmp/started")) and child.poll() is None:
             time.sleep(0.1)
         child.send_signal(signal.SIGINT)
         assert (child.stderr.read().strip(), child.wait()) == ("floodmark: interrupted.", 130)
+    assert not list(scratch.iterdir())
