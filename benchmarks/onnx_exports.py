@@ -1,13 +1,15 @@
 """Write the exports that the ONNX benchmarks use.
 
-Usage: python -m benchmarks.onnx_exports FOLDER torch|keras|derived
+Usage: python -m benchmarks.onnx_exports FOLDER torch|keras|derived|store
 
 `torch` needs torch, transformers and onnxscript; `keras` needs tensorflow and tf2onnx; `derived` needs onnxruntime
 and sympy, and the other two done. Files that exist are kept. Those in FOLDER/unseen were not looked at until the
 first version of the rules was finished. Those in FOLDER/later were made after the second, and those in
-FOLDER/full_size have their published widths and depths.
+FOLDER/full_size have their published widths and depths. `store` packs them all into benchmarks/data/onnx, for
+benchmarks.accuracy.
 """
 
+import lzma
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +18,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
+from benchmarks.records import DATA, recorded
 
 Writers = Iterator[tuple[str, Callable[[Path], object]]]
 
@@ -60,6 +64,9 @@ def torch_writers() -> Writers:
     for group, names in TORCH.items():
         for name in names.split():
             yield f"{group}/{name}", partial(export_torch, name)
+    for case in recorded("onnx_training"):
+        name = case["model"].removesuffix(".onnx")
+        yield name, partial(export_torch, f"{Path(name).name}_ts", training=True)
 
 
 def keras_writers() -> Writers:
@@ -134,7 +141,35 @@ def derived_writers(folder: Path) -> Writers:
             yield f"{group}/{name}_light", partial(shutil.copyfile, light / f"light_{name}.onnx")
 
 
+def store(folder: Path) -> None:
+    """Zeros in place of the large weights pack to nothing, and no prediction reads them."""
+    for path in sorted(folder.glob("*/*.onnx")):
+        if not path.stem.endswith("_light"):  # those come with onnx
+            model = onnx.load(path)
+            for item in (*model.graph.node, *(node for function in model.functions for node in function.node)):
+                item.ClearField("doc_string")  # exporters write stack traces, with this machine's paths
+                traces = [at for at, x in enumerate(item.metadata_props) if x.key.endswith("stack_trace")]
+                for at in reversed(traces):
+                    del item.metadata_props[at]
+            for tensor in _tensors(model.graph):
+                if len(tensor.raw_data) > 256 and tensor.data_type not in (tensor.INT64, tensor.BOOL):
+                    tensor.raw_data = bytes(len(tensor.raw_data))
+                if len(tensor.float_data) > 64:
+                    tensor.float_data[:] = [0.0] * len(tensor.float_data)
+            (target := DATA / "onnx" / path.parent.name).mkdir(parents=True, exist_ok=True)
+            (target / f"{path.name}.xz").write_bytes(lzma.compress(model.SerializeToString(), preset=2))
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield attribute.t
+        yield from _tensors(attribute.g)
+
+
 def main(folder: Path, kind: str) -> None:
+    if kind == "store":
+        return store(folder)
     writers = {"torch": torch_writers, "keras": keras_writers, "derived": partial(derived_writers, folder)}
     for name, write in writers[kind]():
         path = folder / f"{name}.onnx"
@@ -144,6 +179,7 @@ def main(folder: Path, kind: str) -> None:
                 write(path)
             except Exception as error:  # one exporter's failure should not cost the rest
                 print(f"FAILED {name}: {str(error)[:300]}", flush=True)
+    return None
 
 
 if __name__ == "__main__":

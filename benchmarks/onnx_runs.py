@@ -1,20 +1,25 @@
 """Real runs of ONNX Runtime under the allocation counter, for the ONNX benchmarks."""
 
-import json
+import contextlib
+import gc
 import os
-import statistics
-import sys
-from dataclasses import dataclass
+import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from benchmarks.accuracy.onnx_cases import without_inputs
 from benchmarks.meters.counter import Counter
+from benchmarks.records import Record
+from floodmark.advice.onnx import changes
+from floodmark.analysis import run
+from floodmark.model import prepare
 
-DATA = Path(__file__).with_name("data")
 
-
+@cache
 def start_counter() -> Counter:
     """The counter starts this program again, by its path: the checkout has to stay importable."""
     paths = [str(Path(__file__).parents[1]), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
@@ -55,31 +60,79 @@ def added_by_runs(counter: Counter, session, feed: dict[str, np.ndarray], runs: 
     return counter.peak - before
 
 
-@dataclass
-class Row:
-    group: str
-    case: str
-    predicted: int
-    measured: int
+def one_run(path: Path, batch: int, dims: dict[str, int]) -> dict[str, int]:
+    """Without the weights and inputs: live bytes at two levels of optimisation, and the arena after three runs."""
+    import onnxruntime as ort
 
-    @property
-    def error(self) -> float:
-        return self.predicted / self.measured - 1
+    counter, found = start_counter(), {}
+    for kind in ("none", "all", "arena"):
+        options = one_thread()
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = kind == "arena"
+        if kind == "none":
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = ort.InferenceSession(path, options)
+        found[kind] = added_by_runs(counter, session, ones(session, batch, dims), 3 if kind == "arena" else 1)
+        del session
+    return found
 
-    def __str__(self) -> str:
-        sizes = f"{self.predicted / 2**20:9.1f} of {self.measured / 2**20:9.1f} MiB"
-        return f"{self.error:+8.1%} {sizes}  {self.group} {self.case}"
+
+def advised(path: Path, case: Record) -> dict[str, tuple[bool, int]]:
+    """Runs the code of each change that should save a twentieth. By its title: whether with the arena, and the bytes.
+
+    A change that lowers the live peak is measured without the arena; the rest, by the most that loading and three runs
+    hold. The weights count, and the inputs do not.
+    """
+    source, settings, _ = prepare(
+        path, {key: case[key] for key in ("batch", "dims")} | {"ort_optimization": case["level"]}
+    )
+    plain, found = run(source, settings), {}
+    for change in changes(source, plain):
+        changed = run(source, change.apply(plain.settings))
+        for arena in (False, True):
+            if without_inputs(changed, arena) < 0.95 * without_inputs(plain, arena):
+                found[change.title] = arena, _after_change(path, change.code, arena, case)
+                break
+    return found
 
 
-def summarise(rows: list[Row], name: str) -> None:
-    """Print each group's errors, and with --save store the rows."""
-    for group in dict.fromkeys(row.group for row in rows):
-        errors = [abs(row.error) for row in rows if row.group == group]
-        within = ", ".join(
-            f"{sum(error <= limit for error in errors)} within {limit:.0%}" for limit in (0.01, 0.05, 0.1)
-        )
-        print(
-            f"{group}: {len(errors)} cases, median {statistics.median(errors):.2%}, worst {max(errors):.1%}; {within}"
-        )
-    if "--save" in sys.argv:
-        (DATA / f"{name}.json").write_text("[\n" + ",\n".join(json.dumps(vars(row)) for row in rows) + "\n]\n")
+def _after_change(path: Path, code: str, arena: bool, case: Record) -> int:
+    import onnxruntime
+
+    counter, options = start_counter(), one_thread()
+    if case["level"] == "none":
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copyfile(path, "model.onnx")
+        exec(code, {"onnxruntime": onnxruntime, "options": options})
+        gc.collect()
+        before = counter.live
+        counter.reset_peak()
+        session = onnxruntime.InferenceSession(max(Path().glob("*.onnx")), options)  # smaller.onnx, if it was made
+        weights, loading = counter.live - before, counter.peak - before
+        running = weights + added_by_runs(counter, session, ones(session, case["batch"], case["dims"]), 3)
+        return max(running, loading) if arena else running
+
+
+def trained(name: str, batch: int, dims: dict[str, int], loss: str) -> int:
+    """A step of PyTorch on the network that was exported, with its weights, Adam's slots and the batch."""
+    import torch
+    from torch.nn import functional
+
+    from benchmarks.models.torch_networks import NETWORKS as BUILDERS
+
+    torch.set_num_threads(1)
+    gc.collect()
+    before = (counter := start_counter()).live
+    model, x = BUILDERS[name].build().train(), BUILDERS[name].example({"batch": batch, **dims})
+    optimizer, shape = torch.optim.Adam(model.parameters()), model(x).shape
+    labels = torch.zeros(shape[:-1].numel(), dtype=torch.int64) if loss != "mse" else torch.zeros(shape)
+    for _ in range(2):  # the first step makes the slots
+        optimizer.zero_grad()
+        counter.reset_peak()
+        if loss != "mse":
+            functional.cross_entropy(model(x).flatten(0, -2), labels).backward()
+        else:
+            functional.mse_loss(model(x), labels).backward()
+        optimizer.step()
+    return counter.peak - before

@@ -10,7 +10,8 @@ from pathlib import Path
 import floodmark
 from benchmarks.keras_advice import changed_builder, show
 from benchmarks.keras_runs import MODELS
-from benchmarks.stub_runs import on_stub, recorded
+from benchmarks.records import recorded
+from benchmarks.stub_runs import on_stub
 
 CASES = [("reference.py:tagger_relu", 8, ("xla_off", "cudnn")), ("gpu.py:recommender", 1024, ("place",))]
 CASES += [("reference.py:wide_mlp", 64, ("place",))]

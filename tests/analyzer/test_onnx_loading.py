@@ -7,10 +7,12 @@ import onnx
 import pytest
 
 import floodmark
-from benchmarks.onnx_resident import METER
+from benchmarks.keras_runs import HERE
 from floodmark.analyzer.runtimes.onnxruntime.heap import Heap
 from floodmark.analyzer.units import MIB
 from tests.frontends.onnx_models import model
+
+METER = HERE / "meters" / "measure_onnx_resident.py"
 
 LOOKUP = "(int64[batch, 16] ids) => (float[] y) { y = Gather(w, ids) }"
 
@@ -70,7 +72,14 @@ def test_a_growing_cache_creeps_through_the_arena_as_in_a_real_generation(batch,
     body = " ".join(f'"present.{n}" = Concat<axis=1>("past_key_values.{n}", logits)' for n in range(12))
     header = f"(int64[batch, sequence] input_ids{past}) => (float[batch, sequence, 768] logits{present})"
     onnx.save(model(f"{header} {{ logits = Gather(w, input_ids) {body} }}", w=(100, 768)), path := tmp_path / "a.onnx")
-    command = [sys.executable, METER, path, f"batch={batch}", "prompt=10", f"new_tokens={tokens}"]
+    command = [
+        sys.executable,
+        METER,
+        path,
+        f"batch={batch}",
+        "prompt=10",
+        f"new_tokens={tokens}",
+    ]
     real = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["bytes"]
     required = floodmark.analyze(path, batch=batch, prompt=10, new_tokens=tokens).required_bytes
     assert required == pytest.approx(real, rel=0.07)

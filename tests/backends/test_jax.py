@@ -5,8 +5,8 @@ import pytest
 from keras import layers as L
 
 import floodmark
-from benchmarks.backends import predict
-from benchmarks.stub_runs import recorded
+from benchmarks.accuracy.case import replay
+from benchmarks.accuracy.gate import all_cases
 from tests.backends.programs import analyze, stages
 
 MIB = 2**20
@@ -99,8 +99,8 @@ def test_a_layout_map_splits_weights_and_data_parallelism_splits_the_batch():
 
 @pytest.mark.parametrize("model", ["sharded.py:mlp", "held_out.py:generator"])
 def test_split_slots_and_transposed_convolutions_are_as_the_compiler_has_them(model):
-    case = next(case for case in reversed(recorded("jax_cases")) if case["model"] == model)
-    assert predict("jax", case) == pytest.approx(case["bytes"], rel=0.1)
+    case = [case for case in all_cases().values() if case.suite == "jax" and case.facts["model"] == model][-1]
+    assert replay(case) == pytest.approx(case.measured, rel=0.1)
 
 
 def test_a_loop_that_does_not_donate_holds_the_state_three_times(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 from keras import layers as L
 
 import floodmark
-from benchmarks.backends import predict
-from benchmarks.stub_runs import recorded
+from benchmarks.accuracy.case import replay
+from benchmarks.accuracy.gate import all_cases
 from tests.backends.programs import analyze, stages
 from tests.floodmark.schemas import validate
 
@@ -42,8 +42,8 @@ def test_the_graph_gives_the_same_peak(device):
 
 @pytest.mark.parametrize("name", ["small_cnn", "transformer", "big_embedding", "tagger_relu"])
 def test_against_the_meter(name):
-    case = next(case for case in recorded(f"{BACKEND}_cases") if case["model"] == f"reference.py:{name}")
-    assert predict(BACKEND, case) == pytest.approx(case["bytes"], rel={"jax": 0.15, "torch": 0.02}[BACKEND])
+    case = next(case for key, case in all_cases().items() if key.startswith(f"{BACKEND} reference.py:{name} "))
+    assert replay(case) == pytest.approx(case.measured, rel={"jax": 0.15, "torch": 0.02}[BACKEND])
 
 
 @pytest.mark.parametrize(("name", "slots"), [("adamw", 2), ("lion", 1), ("adagrad", 1), ("sgd", 0)])

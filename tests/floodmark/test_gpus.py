@@ -5,8 +5,8 @@ import pytest
 from keras import layers as L
 
 import floodmark
-from benchmarks.stub_keras import RECORDS, predict
-from benchmarks.stub_runs import chosen
+from benchmarks.accuracy.case import replay
+from benchmarks.accuracy.gate import all_cases
 from floodmark.analyzer.units import GIB, MIB
 from tests.floodmark.schemas import validate
 from tests.frontends.scripts import write
@@ -20,9 +20,9 @@ def mlp(width=4096, **options):
 
 @pytest.mark.parametrize("name", ["average_pooled", "several_steps", "volume_cnn", "wide_mlp"])
 def test_the_peak_is_that_on_the_stub(name):
-    cases = [case for _, case in chosen(RECORDS, [name, "studied"])]
+    cases = [x for x in all_cases().values() if (x.suite, x.set) == ("stub_keras", "studied") and name in x.name]
     assert cases
-    assert list(map(predict, cases)) == pytest.approx([case["bytes"] for case in cases], rel=0.02)
+    assert [replay(x)["peak"] for x in cases] == pytest.approx([x.measured["peak"] for x in cases], rel=0.02)
 
 
 def test_channels_first_is_not_transposed_for_a_card():

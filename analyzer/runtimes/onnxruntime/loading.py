@@ -16,7 +16,7 @@ from floodmark.analyzer.step import Event
 from floodmark.analyzer.units import KIB, byte_size
 
 GATHERS = ("Gather", f"{MS}GatherBlockQuantized")
-_BYTES_PER_NODE = 3600  # as parsed, in the graph, and as a kernel: python -m benchmarks.onnx_resident nodes
+_BYTES_PER_NODE = 3600  # as parsed, in the graph, and as a kernel: python -m benchmarks.onnx_nodes
 _READ_BUFFER = 4096 * KIB
 _READ = "mapped and read"  # in the place of a block
 _SMALL = 16 * KIB  # such tensors are only added up

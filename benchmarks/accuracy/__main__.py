@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.accuracy.gate import main
+
+sys.exit(main())
