@@ -26,3 +26,14 @@ class UnboundDimensionError(FloodmarkError):
     def __init__(self, message: str, names: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.names = tuple(names)
+
+
+class MissingObjectError(FloodmarkError):
+    """A saved model names something that neither Keras nor the user's module defines."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The model uses {name[:80]!r}, which is not part of Keras. "
+            "Name the file or module that defines it: --custom-objects FILE.py"
+        )
+        self.name = name

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-from floodmark.analyzer.devices import GPU, HOST, Card, Device
-from floodmark.analyzer.graph import Shape, Tensor
+from floodmark.analyzer.graph.ops import Shape, Tensor
+from floodmark.analyzer.graph.step import BackendName, Mode, RuntimeName
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
 
-Mode = Literal["training", "inference", "generation"]
 Level = Literal["none", "basic", "extended", "all"]  # of ONNX Runtime's graph optimisation
 Quantization = Literal["int8", "int4", "float8"]
-Backend = Literal["tensorflow", "jax", "torch"]
-RuntimeName = Literal["tensorflow", "tensorflow_eager", "xla", "onnxruntime", "torch_eager", "plain"]
 OrderChoice = Literal["runtime", "minimal"] | tuple[Hashable, ...]  # or the graph's op nodes, in a caller's order
 
 
@@ -22,38 +20,79 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The options, parsed. None leaves the choice to the model or its framework."""
-
-    mode: Mode | None = None
+class Sizes:
     batch: int | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # under "" where no input is named
+    prompt: int | None = None  # tokens, in a generation
+    new_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What is to differ from the model as it was given."""
+
     optimizer: str | None = None
     loss: str | None = None
     precision: str | None = None
-    backend: Backend | None = None
-    runtime: RuntimeName | None = None
-    prompt: int | None = None  # tokens, in a generation
-    new_tokens: int | None = None
     lora: int | None = None  # the adapters' rank
     quantize: Quantization | None = None
-    ort_optimization: Level = "all"
-    ort_arena: bool = True
-    ort_memory_pattern: bool = True
-    ort_memory_reuse: bool = True
-    order: OrderChoice = "runtime"
-    stage: int | None = None  # of a program, from 1
-    card: Card | None = None
+    edits: tuple[Edit, ...] = ()
+
+
+@dataclass(frozen=True)
+class SessionOptions:
+    """Those of ONNX Runtime."""
+
+    ort_optimization: Level | None = None
+    ort_arena: bool | None = None
+    ort_memory_pattern: bool | None = None
+    ort_memory_reuse: bool | None = None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How the step is spread over devices."""
+
     gpus: int | None = None  # like cards, each with a share of the batch
     total_batch: int | None = None  # over all of them, where `batch` is that of one
     place: tuple[tuple[str, Device], ...] = ()  # glob patterns of layers
+
+
+@dataclass(frozen=True)
+class Host:
+    """The RAM, and the data in it. No graph depends on these."""
+
     host_memory: int | None = None
     dataset: tuple[Tensor, ...] = ()
     streamed: bool = False  # the dataset stays on disk
     collects: bool = True  # a prediction keeps the results of all its batches
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options, parsed. None leaves the choice to the model or its framework."""
+
+    mode: Mode | None = None
+    card: Card | None = None
+    backend: BackendName | None = None
+    runtime: RuntimeName | None = None
+    order: OrderChoice = "runtime"
+    stage: int | None = None  # of a program, from 1
     traced: bool = False  # the graph may not be derived from those at other sizes
-    edits: tuple[Edit, ...] = ()
+    sizes: Sizes = Sizes()
+    changes: Changes = Changes()
+    session: SessionOptions = SessionOptions()
+    spread: Spread = Spread()
+    host: Host = Host()
+
+    def having(self, **values: Any) -> Settings:
+        """A copy with these values, each in the record that has a field of its name."""
+        for name in ("sizes", "changes", "session", "spread", "host"):
+            part = getattr(self, name)
+            if own := {key: values.pop(key) for key in vars(part) if key in values}:
+                values[name] = replace(part, **own)
+        return replace(self, **values)
 
     @property
     def compute_device(self) -> Device:
@@ -63,4 +102,4 @@ class Settings:
     def capacity(self, device: Device) -> int | None:
         if device.is_gpu:
             return self.card.memory_bytes if self.card else None
-        return self.host_memory
+        return self.host.host_memory

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from floodmark.analysis import run
-from floodmark.analyzer.allocator import Chunk, Pool, replay
-from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.memory.allocator import Chunk, Pool, replay
 from floodmark.analyzer.units import MIB
 from floodmark.model import prepare
 

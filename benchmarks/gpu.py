@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import floodmark
-from floodmark.analyzer.cards import find_card
+from floodmark.analyzer.hardware.cards import find_card
 from floodmark.analyzer.units import MIB
 
 FOLDER = Path(__file__).parent

@@ -47,8 +47,8 @@ def own_share() -> None:
     timed(load_keras)()
     import keras
 
+    from floodmark.frontends.backends.tensorflow import grappler, trace
     from floodmark.frontends.keras import steps
-    from floodmark.frontends.keras.on_tensorflow import grappler, trace
 
     with (
         mock.patch.object(steps, "_build", timed(steps._build)),

@@ -21,7 +21,7 @@ from benchmarks.keras_runs import HERE, MODELS
 from benchmarks.meters.stub_gpu.bisection import largest
 from benchmarks.records import Record, chosen, record
 from benchmarks.stub_runs import on_stub
-from floodmark.analyzer.cards import context_bytes, find_card
+from floodmark.analyzer.hardware.cards import context_bytes, find_card
 
 PROCESSES = 3  # each takes its own order of ops, and its heap settles in its own way
 

@@ -7,12 +7,12 @@ from random import Random
 from benchmarks.browser import Browser, launch
 from floodmark import Report
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.runtime import Demand, Execution
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Layer, Origin, Step
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Layer, Step
 
 
 def chain_report(length: int) -> Report:
@@ -34,7 +34,7 @@ def chain_report(length: int) -> Report:
     graph = Graph(forward + backward, [batch], [])
     timeline = simulate(graph)
     peak = timeline.peak(HOST)
-    step = Step(graph, "training", 32, "tensorflow", "none", 0, layers, "keras")
+    step = Step(graph, "training", 32, "tensorflow", 0, layers, origin=Origin("keras", None, "none"))
     return Report(Analysis(Settings(), step, Execution(timeline, {HOST: Demand(peak, peak, peak, 0)})))
 
 

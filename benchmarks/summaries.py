@@ -8,8 +8,8 @@ from statistics import median
 
 import floodmark
 from benchmarks.models import further
+from floodmark.frontends.backends.tensorflow.weightless import weightless
 from floodmark.frontends.keras.environment import isolated
-from floodmark.frontends.keras.on_tensorflow.weightless import weightless
 
 BATCH = 16
 MODELS = (

@@ -6,29 +6,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from floodmark.analyzer.cards import reserve_bytes
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.read import read_step
-from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.generation import stage_of
-from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.host import TENSORFLOW_PROCESS, HostArrays, add_arrays, function_bytes, total_bytes
+from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.placement import layer_devices, request_devices
+from floodmark.analyzer.graph.step import BackendName, Framework, Step
+from floodmark.analyzer.hardware.cards import reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
+from floodmark.analyzer.memory.host import TENSORFLOW_PROCESS, HostArrays, add_arrays, function_bytes, total_bytes
+from floodmark.analyzer.memory.results import add_results
 from floodmark.analyzer.orders.ordering import Ordering, execute_in_order
-from floodmark.analyzer.placement import layer_devices, refuse_gpu, request_devices, uses_host
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.results import add_results
-from floodmark.analyzer.runtime import Demand, Execution
-from floodmark.analyzer.runtime_choice import runtime_for_graph
 from floodmark.analyzer.runtimes import runtime_for
+from floodmark.analyzer.schedule.execution import Demand, Execution, Runtime
+from floodmark.analyzer.schedule.generation import stage_of
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Framework, Step
-from floodmark.analyzer.timeline import Timeline
-from floodmark.analyzer.timing import times
-from floodmark.frontends.datasets import held_arrays
-from floodmark.frontends.programs.messages import Place, Stage, StageKind
-from floodmark.frontends.programs.source import ProgramSource
-from floodmark.frontends.source import Source
+from floodmark.analyzer.timing.estimate import times
+from floodmark.frontends.frameworks.backend import Backend, all_backends, backend_named
+from floodmark.frontends.frameworks.datasets import held_arrays
+from floodmark.frontends.source import Place, Source, Stage, StageKind
 
 _OF_A_GENERATION: tuple[StageKind, ...] = "prefill", "decode"
 
@@ -55,12 +53,12 @@ class Analysis:
 
     @property
     def gpus(self) -> int:
-        return self.settings.gpus or 1
+        return self.settings.spread.gpus or 1
 
     @property
     def batch(self) -> int:
         """Over all cards. The step's is that of one."""
-        return (self.settings.batch if self.gpus > 1 else None) or self.step.batch
+        return (self.settings.sizes.batch if self.gpus > 1 else None) or self.step.batch
 
     @property
     def device(self) -> Device:
@@ -117,7 +115,8 @@ def run(source: Source | None, settings: Settings, one_call: bool = False) -> An
     """With no source, only the dataset is judged. `one_call` leaves out the stages of a program's other calls."""
     if source is None:
         return _with_dataset(_no_model(settings), "keras")
-    stages = source.stages() if isinstance(source, ProgramSource) else []
+    source.offer(replace(settings, stage=None)).check(settings)  # before a program's slow start
+    stages = source.stages()
     chosen = stages[settings.stage - 1 : settings.stage] if settings.stage else stages
     if settings.mode == "generation" and all(stage.mode != "generation" for stage in chosen):
         return _in_stages(_run_step(source, replace(settings, stage=None)), settings)
@@ -182,8 +181,8 @@ def _chosen(analyses: dict[int, Analysis], stages: dict[int, Stage], settings: S
     others = (warning for analysis in analyses.values() for warning in analysis.step.warnings)
     chosen.step.warnings = list(dict.fromkeys([*chosen.step.warnings, *others]))
     kept: dict[str, Any] = {"stage": chosen.settings.stage}
-    kept |= {"gpus": chosen.gpus, "batch": chosen.batch} if chosen.gpus > 1 else {"gpus": settings.gpus and 1}
-    return replace(chosen, settings=replace(settings, **kept), stages=tuple(outcomes))
+    kept |= {"gpus": chosen.gpus, "batch": chosen.batch} if chosen.gpus > 1 else {"gpus": settings.spread.gpus and 1}
+    return replace(chosen, settings=settings.having(**kept), stages=tuple(outcomes))
 
 
 def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Settings:
@@ -193,57 +192,62 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
     if stage.mode == "generation" and settings.mode not in (None, "generation"):
         raise FloodmarkError(f"The {stage} is part of a generation. Leave out --mode, or --stage.")
     if any(other.gpus for other in stages.values()):
-        own = replace(own, gpus=stage.gpus and (settings.gpus or stage.gpus) if settings.card else None)
+        own = own.having(gpus=stage.gpus and (settings.spread.gpus or stage.gpus) if settings.card else None)
     if chosen and stage.place != chosen.place:
-        return replace(own, batch=None, input_shapes={}, order="runtime")
+        return own.having(batch=None, input_shapes={}, order="runtime")
     is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
     if (chosen.batch != stage.batch) if chosen else is_shape_check:
-        own = replace(own, batch=None)
+        own = own.having(batch=None)
     if not chosen and stage.is_by_hand and stage.kind != "training":
-        own = replace(own, optimizer=None, loss=None)
+        own = own.having(optimizer=None, loss=None)
     return own
 
 
 def _run_step(source: Source, settings: Settings) -> Analysis:
+    source.offer(settings).check(settings)
     settings, share = split_batch(source, settings)
     traced = source.graph(share) if source.framework not in ("onnx", None) else None  # tracing makes garbage to collect
     with collector_paused():
         step = read_step(traced or source.graph(share))
-        if step.gpus > 1:
-            settings = replace(settings, gpus=step.gpus, batch=step.total_batch)
+        if step.cards.gpus > 1:
+            settings = settings.having(gpus=step.cards.gpus, batch=step.cards.total_batch)
         announce("Simulating the step")
-        moved = layer_devices((layer.name for layer in step.layers), settings.place)
+        moved = layer_devices((layer.name for layer in step.layers), settings.spread.place)
         for reading in (step, *step.alternatives):
-            _assign(reading, moved, settings, handed_back=source.framework is None)
-        execution, ordering = execute_in_order(step, settings, runtime_for)
+            if settings.card:
+                request_devices(reading.graph, moved, settings.compute_device)
+            source.settle(reading, settings)
+        execution, ordering = execute_in_order(step, settings, _runtime)
         # A caller's order names the nodes of the main reading alone.
         for_others = settings if settings.order == "minimal" else replace(settings, order="runtime")
         for alternative in step.alternatives:
-            execution = _widened(execution, execute_in_order(alternative, for_others, runtime_for)[0])
-    if step.results and settings.collects:
-        execution = add_results(execution, step.results, total_bytes(step.graph.outputs), step.backend)
-    if step.kept_arrays:
-        execution = add_arrays(execution, HostArrays(list(step.kept_arrays)))
-    analysis = _with_dataset(Analysis(settings, step, execution, ordering), step.framework)
-    return _with_host(analysis, allocator=max(analysis.execution.demands[HOST].allocator, step.loading_bytes))
+            execution = _widened(execution, execute_in_order(alternative, for_others, _runtime)[0])
+    if step.host.results and settings.host.collects:
+        execution = add_results(
+            execution, step.host.results, total_bytes(step.graph.outputs), not backend_of(step).has_graph_mode
+        )
+    if step.host.kept_arrays:
+        execution = add_arrays(execution, HostArrays(list(step.host.kept_arrays)))
+    analysis = _with_dataset(Analysis(settings, step, execution, ordering), step.origin.framework)
+    return _with_host(analysis, allocator=max(analysis.execution.demands[HOST].allocator, step.host.loading_bytes))
 
 
 def split_batch(source: Source, settings: Settings) -> tuple[Settings, Settings]:
     """The settings with their batch over all cards, and those of one card's step."""
-    if (settings.gpus or 1) == 1:
+    if (settings.spread.gpus or 1) == 1:
         return settings, settings
     if settings.card is None:
-        raise FloodmarkError(f"--gpus {settings.gpus} needs to know the card. Add it, as in --device T4.")
-    if source.framework is None:
-        raise FloodmarkError("A graph is the step of one card already. Leave out --gpus, or give the model.")
-    if isinstance(source, ProgramSource) and settings.stage:
-        batch = settings.batch or source.stages()[settings.stage - 1].batch
+        raise FloodmarkError(f"--gpus {settings.spread.gpus} needs to know the card. Add it, as in --device T4.")
+    if settings.stage and source.stages():
+        batch = settings.sizes.batch or source.stages()[settings.stage - 1].batch
     else:
-        facts = {} if settings.batch else source.graph(settings).graph
-        batch = settings.batch or facts["total_batch"] or facts["batch"]
-    dims = {name: size for name, size in settings.dims.items() if source.framework != "onnx" or "batch" not in name}
-    settings = replace(settings, batch=batch, dims=dims)
-    return settings, replace(settings, batch=-(-batch // (settings.gpus or 1)), total_batch=batch)
+        facts = {} if settings.sizes.batch else source.graph(settings).graph
+        batch = settings.sizes.batch or facts["total_batch"] or facts["batch"]
+    dims = {
+        name: size for name, size in settings.sizes.dims.items() if source.framework != "onnx" or "batch" not in name
+    }
+    settings = settings.having(batch=batch, dims=dims)
+    return settings, settings.having(batch=-(-batch // (settings.spread.gpus or 1)), total_batch=batch)
 
 
 def _with_host(analysis: Analysis, **changes: int) -> Analysis:
@@ -252,22 +256,17 @@ def _with_host(analysis: Analysis, **changes: int) -> Analysis:
     return replace(analysis, execution=replace(analysis.execution, demands=changed))
 
 
-def _assign(step: Step, moved: dict[str, Device], settings: Settings, handed_back: bool) -> None:
-    """Settles the step's devices. A frontend has chosen its runtime, unless a caller handed the graph in."""
-    if settings.card:
-        request_devices(step.graph, moved, settings.compute_device)
-    if not handed_back:
-        return
-    named = step.runtime
-    step.runtime = runtime_for_graph(step, settings, uses_host(step.graph))
-    if step.runtime != named and not settings.runtime:
-        step.warnings.append("XLA compiles a whole step for one GPU, so this graph is taken to run without XLA.")
-    if not settings.card and step.runtime != "plain":
-        refuse_gpu(step.graph)
+def backend_of(step: Step, asked: BackendName | None = None) -> Backend:
+    """Keras's default for a step that has none."""
+    return backend_named(name) if (name := step.origin.backend or asked) else all_backends()[0]
+
+
+def _runtime(step: Step, settings: Settings) -> Runtime:
+    return runtime_for(step, settings, backend_of(step).runtimes)
 
 
 def _no_model(settings: Settings) -> Analysis:
-    step = Step(Graph([], [], []), settings.mode or "training", settings.batch or 32, "tensorflow")
+    step = Step(Graph([], [], []), settings.mode or "training", settings.sizes.batch or 32, "tensorflow")
     assumption = "No model was given, so only the arrays are counted, as Keras's fit would hold them."
     timeline, demand = Timeline([Op("train", "NoOp", [], [])], []), Demand(0, 0, 0, TENSORFLOW_PROCESS)
     on_card = {GPU: Demand(0, 0, 0, reserve_bytes(settings.card))} if settings.card else {}
@@ -276,9 +275,9 @@ def _no_model(settings: Settings) -> Analysis:
 
 def _with_dataset(analysis: Analysis, framework: Framework | None) -> Analysis:
     settings, device = analysis.settings, analysis.device
-    if settings.streamed or not (arrays := settings.dataset or analysis.step.dataset):
+    if settings.host.streamed or not (arrays := settings.host.dataset or analysis.step.host.dataset):
         return analysis
-    held = held_arrays(arrays, framework, device, analysis.step.backend or settings.backend)
+    held = held_arrays(arrays, framework, device, backend_of(analysis.step, settings.backend))
     return replace(analysis, execution=add_arrays(analysis.execution, held))
 
 

@@ -13,6 +13,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.comparison import Comparison, parse_growth, saved_report
 from floodmark.diagnosis.diagnosis import Diagnosis, diagnose_failure
+from floodmark.frontends.frameworks.backend import all_backends
 from floodmark.frontends.logs.reading import read_log
 from floodmark.frontends.source import Source
 from floodmark.model import Model, prepare, required
@@ -27,7 +28,7 @@ _Result = TypeVar("_Result", Report, Solution, Advice)
 def load(model: object, **options: Unpack[Options]) -> Model:
     """Read a model once, to analyse it at several sizes or on several devices."""
     source, _, options = prepare(model, options)
-    return Model(required(source), options, model._given if isinstance(model, Model) else model)
+    return Model(required(source), options)
 
 
 def analyze(model: object = None, **options: Unpack[Options]) -> Report:
@@ -38,7 +39,7 @@ def analyze(model: object = None, **options: Unpack[Options]) -> Report:
     """
 
     def answer(source: Source | None, settings: Settings, by: Listing) -> Report:
-        return report_on(run(source if settings.dataset else required(source), settings), by)
+        return report_on(run(source if settings.host.dataset else required(source), settings), by)
 
     return _cached(answer, Report, "analyze", model, options)
 
@@ -57,7 +58,7 @@ def advise(model: object = None, **options: Unpack[Options]) -> Advice:
     """Changes that save memory, the fastest way to fit first. Each was analysed, and comes with its cost and code."""
 
     def answer(source: Source | None, settings: Settings, by: Listing) -> Advice:
-        return advise_on(source if settings.dataset else required(source), settings, by)
+        return advise_on(source if settings.host.dataset else required(source), settings, by)
 
     return _cached(answer, Advice._restored, "advise", model, options)
 
@@ -85,8 +86,8 @@ def diagnose(model: object = None, *, log: object, **options: Unpack[Options]) -
     if isinstance(model, str) and model == log == "-":
         raise FloodmarkError("The model and the log cannot both come from standard input. Put one in a file.")
     failure = read_log(log)
-    if failure.kind == "torch" and model is not None and not options.get("backend"):
-        options["backend"] = "torch"
+    if model is not None and not options.get("backend"):  # the log may be in the words of one
+        options["backend"] = next((x.name for x in all_backends() if x.name == failure.kind), None)
     source, settings, options = prepare(model, options)
     return diagnose_failure(failure, source, settings, cpu_chosen=bool(options.get("device")) and not settings.card)
 

@@ -19,7 +19,7 @@ import platformdirs
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB
-from floodmark.frontends.fingerprint import fingerprint
+from floodmark.frontends.opening.fingerprint import fingerprint
 
 MAX_BYTES = 128 * MIB
 _LARGEST_ENTRY = 64 * MIB  # unpacked

@@ -14,12 +14,12 @@ import click
 from floodmark import api
 from floodmark.advice.advice import Advice
 from floodmark.analyzer import progress
-from floodmark.analyzer.cards import all_cards, reserve_bytes
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.cards import all_cards, reserve_bytes
 from floodmark.analyzer.units import format_bytes
 from floodmark.comparison import Comparison
 from floodmark.frontends.keras.environment import ONLY_TO_ANALYSE
-from floodmark.frontends.muting import STDERR, STDOUT, muted
+from floodmark.frontends.tracing.muting import STDERR, STDOUT, muted
 from floodmark.output import check_destination, write_whole
 from floodmark.report.record import SCHEMA
 from floodmark.report.report import Report

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
 from difflib import SequenceMatcher
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import GIB, format_bytes
-from floodmark.frontends import text
+from floodmark.frontends.files import text
 from floodmark.parsing import parse_size
 from floodmark.report.record import SCHEMA, LayerRow, Record
 from floodmark.report.report import Report
@@ -137,13 +136,16 @@ def saved_report(given: object) -> Report | None:
     head = b""
     with contextlib.suppress(OSError), Path(given).open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if not (text.is_text(head) and re.match(r'\W*\{\s*"(schema|assumptions)"', text.decode(head))):
+    if not (text.is_text(head) and re.match(r"\W*\{", text.decode(head))):
         return None
+    content = text.decode(text.read_bytes(Path(given), GIB)).removeprefix("\ufeff")
     try:
-        data: Mapping[str, Any] = json.loads(text.decode(text.read_bytes(Path(given), GIB)).removeprefix("\ufeff"))
+        data = json.loads(content)
     except (ValueError, RecursionError):
-        raise FloodmarkError(f"{given} is a report that is cut short or damaged. Save it again.") from None
-    return Report.from_dict(data)
+        if re.search(r'"(schema|\w+_bytes)"\s*:', content):
+            raise FloodmarkError(f"{given} is a report that is cut short or damaged. Save it again.") from None
+        return None
+    return Report.from_dict(data) if isinstance(data, dict) and "schema" in data else None
 
 
 def _conditions(record: Record) -> object:

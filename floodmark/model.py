@@ -12,16 +12,14 @@ from floodmark.analyzer.dataflow.machine import write_machine
 from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.dataflow.write import write_step
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.placement import layer_devices, request_devices
+from floodmark.analyzer.graph.placement import layer_devices, request_devices
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.unroll import unroll as written_out
 from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.unroll import unroll as written_out
-from floodmark.frontends.detect import open_source
-from floodmark.frontends.graph import GraphSource
-from floodmark.frontends.programs.source import ProgramSource
+from floodmark.frontends.opening.detect import open_source
 from floodmark.frontends.source import Source
-from floodmark.options import Options, arguments, merged, settings_from
+from floodmark.options import Options, arguments, for_mode, merged, settings_from
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -30,10 +28,8 @@ if TYPE_CHECKING:
 class Model:
     """What `floodmark.load` returns. The options given there are the defaults of each later call."""
 
-    def __init__(self, source: Source, options: Options, given: object) -> None:
-        self._source, self._given = source, given
-        self._on_other_backends: dict[str, Source] = {}
-        self._options = options
+    def __init__(self, source: Source, options: Options) -> None:
+        self._source, self._options = source, options
 
     def to_networkx(self, unroll: bool = False) -> nx.MultiDiGraph[str]:
         """The step's ops, with tensors on the edges: a graph of the caller's own, which `analyze` takes back.
@@ -41,25 +37,26 @@ class Model:
         A loop is one node with a `body`, unless it is unrolled.
         """
         _, settings, _ = prepare(self, {})
-        if isinstance(self._source, ProgramSource) and self._source.stages():
+        if self._source.stages():
             settings = run(self._source, settings).settings  # of the stage that the report describes
+        self._source.offer(settings).check(settings)
         shared = self._source.graph(split_batch(self._source, settings)[1])
         with collector_paused():
             step = read_step(shared)
-            moved = layer_devices((layer.name for layer in step.layers), settings.place)
+            moved = layer_devices((layer.name for layer in step.layers), settings.spread.place)
             for reading in (step, *step.alternatives):
                 _detach(reading)
                 if settings.card:
                     request_devices(reading.graph, moved, None)
-            step.dataset = settings.dataset or step.dataset
+            step.host.dataset = settings.host.dataset or step.host.dataset
             graph = write_step(replace(step, graph=written_out(step.graph)) if unroll else step)
-        write_machine(graph, settings.card, settings.host_memory)
+        write_machine(graph, settings.card, settings.host.host_memory)
         return graph
 
 
 def _detach(step: Step) -> None:
     """Copies what a step still shares with the graph that it was read from."""
-    step.layers, step.compile_arguments = deepcopy((step.layers, step.compile_arguments))
+    step.layers, step.trainer.compile_arguments = deepcopy((step.layers, step.trainer.compile_arguments))
     for part in step.graph.nested():
         for op in part.ops:
             op.attrs = deepcopy(op.attrs)
@@ -71,24 +68,13 @@ def prepare(model: object, options: Options) -> tuple[Source | None, Settings, O
     """The source, the settings and the options in force. There is no source for a dataset alone."""
     if isinstance(model, Model) and arguments(options) and _words(options) != _words(model._options):
         raise FloodmarkError("A loaded model has its arguments already. Give args to floodmark.load.")
-    options = merged(model._options if isinstance(model, Model) else {}, options)
+    defaults = model._options if isinstance(model, Model) else {}
+    options = merged(for_mode(defaults, mode) if (mode := options.get("mode")) else defaults, options)
     settings = settings_from(options)
     if model is None:
         return None, settings, options
-    if not isinstance(model, Model):
-        source = _open(model, options, settings)
-    elif isinstance(model._source, ProgramSource) and settings.backend not in (None, model._source.backend):
-        if settings.backend not in model._on_other_backends:  # a program's process has one backend for life
-            model._on_other_backends[settings.backend] = _open(model._given, options, settings)
-        source = model._on_other_backends[settings.backend]
-    else:
-        source = model._source
-    if settings.backend and source.framework == "onnx":
-        raise FloodmarkError("--backend, like a log of PyTorch's, is not for an ONNX model. Leave it out.")
-    if isinstance(source, GraphSource):  # it names the machine that it was made for
-        card = settings.card if "device" in options else source.card
-        settings = replace(settings, card=card, host_memory=settings.host_memory or source.host_memory)
-    return source, settings, options
+    source = model._source if isinstance(model, Model) else _open(model, options, settings)
+    return *source.asked(settings, names_device="device" in options), options
 
 
 def _open(model: object, options: Options, settings: Settings) -> Source:
@@ -96,8 +82,8 @@ def _open(model: object, options: Options, settings: Settings) -> Source:
     source = open_source(
         model, onnx_passes, custom_objects=custom_objects, trust=trust, settings=settings, arguments=given
     )
-    if given and not isinstance(source, ProgramSource) and source.framework not in ("jax", "torch"):
-        raise FloodmarkError(f"Only a script takes arguments, such as {given[0]!r:.60}. Leave out what follows --.")
+    if given:
+        source.offer(Settings(backend=settings.backend)).check(Settings(), args=given)
     return source
 
 

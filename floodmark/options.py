@@ -4,12 +4,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, Literal, TypedDict, cast, get_args
 
-from floodmark.analyzer.cards import card_of_size, find_card
-from floodmark.analyzer.devices import DEVICES, HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.settings import Backend, Level, Mode, OrderChoice, Quantization, Settings
-from floodmark.frontends.dimensions import least_size
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.step import BackendName, Mode
+from floodmark.analyzer.hardware.cards import card_of_size, find_card
+from floodmark.analyzer.hardware.devices import DEVICES, HOST, Card
+from floodmark.analyzer.settings import Level, OrderChoice, Quantization, SessionOptions, Settings
+from floodmark.frontends.onnx.dimensions import least_size
 from floodmark.parsing import looks_like_size, parse_array, parse_count, parse_shape, parse_size
 
 Listing = Literal["layer", "op", "tensor"]  # the rows of a report's table
@@ -62,6 +63,12 @@ def merged(base: Options, changes: Options) -> Options:
     return cast(Options, {**base, **given, "dims": dims})
 
 
+def for_mode(defaults: Options, mode: object) -> Options:
+    """Those of a loaded model's options that still apply when a call names this mode."""
+    dropped = tuple(vars(SessionOptions())) if str(mode).strip().lower() == "training" else ("optimizer", "loss")
+    return cast(Options, {name: value for name, value in defaults.items() if name not in dropped})
+
+
 def settings_from(options: Options) -> Settings:
     memory, dataset = options.get("host_memory"), options.get("dataset")
     dims = _pairs(options.get("dims"), "--dim", "batch=8")
@@ -71,7 +78,7 @@ def settings_from(options: Options) -> Settings:
     prompt, new_tokens = _count(options, "prompt"), _count(options, "new_tokens")
     if (prompt or new_tokens) and mode not in (None, "generation"):
         raise FloodmarkError(f"--prompt and --new-tokens are for --mode generation, not {mode}. Leave out --mode.")
-    return Settings(
+    return Settings().having(
         mode="generation" if prompt or new_tokens else mode,
         batch=_count(options, "batch"),
         prompt=prompt,
@@ -83,9 +90,9 @@ def settings_from(options: Options) -> Settings:
         optimizer=_name(options.get("optimizer"), "--optimizer"),
         loss=_name(options.get("loss"), "--loss"),
         precision=_name(options.get("precision"), "--precision"),
-        backend=_choice(options.get("backend"), "--backend", get_args(Backend)),
+        backend=_choice(options.get("backend"), "--backend", get_args(BackendName)),
         runtime=_choice(options.get("runtime"), "--runtime", ("tensorflow", "xla", "onnxruntime")),
-        ort_optimization=_choice(options.get("ort_optimization"), "--ort-optimization", get_args(Level)) or "all",
+        ort_optimization=_choice(options.get("ort_optimization"), "--ort-optimization", get_args(Level)),
         ort_arena=_switch(options, "ort_arena"),
         ort_memory_pattern=_switch(options, "ort_memory_pattern"),
         ort_memory_reuse=_switch(options, "ort_memory_reuse"),
@@ -119,9 +126,9 @@ def _count(options: Options, name: str) -> int | None:
     return None if (given := options.get(name)) is None else parse_count(given, _flag(name))
 
 
-def _switch(options: Options, name: str) -> bool:
+def _switch(options: Options, name: str) -> bool | None:
     given = options.get(name)
-    return given if isinstance(given, bool) else _choice(given, _flag(name), ("on", "off")) != "off"
+    return given if isinstance(given, bool | None) else _choice(given, _flag(name), ("on", "off")) != "off"
 
 
 def _order(given: object) -> OrderChoice:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import SupportsIndex
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Shape, Tensor
+from floodmark.analyzer.graph.ops import Shape, Tensor
 from floodmark.analyzer.units import BITS, HANDLE
 
 _MAX_DIGITS = 30

@@ -6,8 +6,8 @@ from fractions import Fraction
 from math import prod
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import Device
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.devices import Device
 
 LARGEST = 2**31 - 1
 _LONGEST_LEAP = 1024

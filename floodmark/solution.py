@@ -9,13 +9,13 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.cards import all_cards, reserve_bytes
-from floodmark.analyzer.devices import GPU
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
+from floodmark.analyzer.hardware.cards import all_cards, reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
-from floodmark.frontends.source import HasTies, Source
+from floodmark.frontends.source import Source
 from floodmark.options import Listing
 from floodmark.report.record import SCHEMA, Json
 from floodmark.report.report import Report, report_on
@@ -91,7 +91,7 @@ def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> S
             limit["smaller_that_fail"] = list(stretch)
             sizes = "{:,} to {:,} do".format(*stretch) if stretch[0] < stretch[1] else f"{stretch[0]:,} does"
             sentences.append(f"Not every smaller {target} fits: {sizes} not, since the allocator grows in leaps.")
-        sentences += [f"{name} follows {target}, as the graph has it." for name in _tied(target, source, settings)]
+        sentences += [f"{name} follows {target}, as the graph has it." for name in source.following(target, settings)]
         if analysis.stage and analysis.stage.place.line:
             sentences += _lines_to_change(analysis, search.value) if target == "batch" and search.value else []
             analysis = run(source, analysis.settings) if settings.stage else analysis
@@ -99,7 +99,7 @@ def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> S
 
 
 def largest(target: str, source: Source, settings: Settings) -> Search:
-    if settings.card is None and settings.host_memory is None:
+    if settings.card is None and settings.host.host_memory is None:
         raise FloodmarkError(
             f"The largest {target} depends on the memory. Pass --device, or --host-memory for the CPU."
         )
@@ -115,8 +115,8 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
         if settings.mode not in (None, "generation"):
             raise FloodmarkError(f"--for {target} is about a generation. Leave out --mode {settings.mode}.")
         settings = replace(settings, mode="generation")
-    tied, known = _tied(target, source, settings), settings
-    settings = replace(settings, dims={name: size for name, size in settings.dims.items() if name not in tied})
+    tied, known = source.following(target, settings), settings
+    settings = settings.having(dims={name: size for name, size in settings.sizes.dims.items() if name not in tied})
     first: Analysis | None
     try:
         first = run(source, known, one_call=True)
@@ -135,29 +135,27 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
     search.run()
     if search.low == LARGEST:
         raise FloodmarkError(f"Memory does not grow with {target}: even {LARGEST:,} fits. Solve for something else.")
-    if source.framework == "keras":  # whose graphs may have been derived
+    if source.derives_graphs:
         search.confirm(partial(analyse, traced=True))
     return search
 
 
 def _resized(settings: Settings, target: str, size: int) -> Settings:
     if target == "prompt":
-        return replace(settings, prompt=size)
+        return settings.having(prompt=size)
     if target in _TOKENS:
-        return replace(settings, new_tokens=size)
-    if target == "batch" and target not in settings.dims:
-        return replace(settings, batch=size)
-    return replace(settings, dims={**settings.dims, target: size}, batch=None if target == "batch" else settings.batch)
+        return settings.having(new_tokens=size)
+    if target == "batch" and target not in settings.sizes.dims:
+        return settings.having(batch=size)
+    return settings.having(
+        dims={**settings.sizes.dims, target: size}, batch=None if target == "batch" else settings.sizes.batch
+    )
 
 
 def _size_in(analysis: Analysis, target: str) -> int | None:
     if target in _TOKENS:
-        return analysis.step.prompt if target == "prompt" else analysis.step.new_tokens
+        return analysis.step.tokens.prompt if target == "prompt" else analysis.step.tokens.new_tokens
     return analysis.batch if target == "batch" else analysis.step.dims.get(target)
-
-
-def _tied(target: str, source: Source, settings: Settings) -> list[str]:
-    return source.following(target, settings) if isinstance(source, HasTies) else []
 
 
 def _is_invalid(search: Search) -> bool:
@@ -173,13 +171,16 @@ def _within_positions(search: Search) -> int:
     """The largest size up to the search's that keeps within the model's positions; 0 if none does."""
     value, analyses = search.value or 0, search.analyses
     step = analyses[value].step
-    if not 0 < step.positions < step.positions_used or len({x.step.positions_used for x in analyses.values()}) == 1:
+    if (
+        not 0 < step.tokens.positions < step.tokens.positions_used
+        or len({x.step.tokens.positions_used for x in analyses.values()}) == 1
+    ):
         return value
-    return max(value - (step.positions_used - step.positions), 0)
+    return max(value - (step.tokens.positions_used - step.tokens.positions), 0)
 
 
 def _positions_first(target: str, within: int, search: Search) -> list[str]:
-    limit = f"own limit of {search.analyses[search.low].step.positions:,} positions comes first"
+    limit = f"own limit of {search.analyses[search.low].step.tokens.positions:,} positions comes first"
     answer = f"The largest {target} that the model takes is {within:,}." if within else f"No {target} will run."
     return [answer, f"The model's {limit}. Memory would allow {'at least ' * _is_invalid(search)}{search.low:,}."]
 
@@ -228,7 +229,7 @@ def _fewest_cards(source: Source, settings: Settings) -> tuple[int | None, Analy
     @cache
     def analyse(gpus: int) -> Analysis:
         announce(f"Trying {gpus:,} cards")
-        return run(source, replace(settings, gpus=gpus))
+        return run(source, settings.having(gpus=gpus))
 
     name, most = settings.card.name, max([analyse(1).batch, *(outcome.batch for outcome in analyse(1).stages)])
     if not analyse(1).fits and not (last := analyse(most)).fits:

@@ -1,1 +1,1 @@
-"""The networkx form of a step, which frontends hand over and callers may edit. docs/library.md describes it."""
+"""The networkx form of a step, which frontends hand over and callers may edit. docs/graphs.md describes it."""

@@ -1,13 +1,19 @@
-"""Reads single attributes of a graph. Each raises ValueError, with words that follow the name of the node."""
+"""The attributes of a graph, with tables that give both directions.
 
-from collections.abc import Collection, Mapping
+Each reader raises ValueError, with words that follow the name of the node.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from numbers import Integral
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from floodmark.analyzer.devices import DEVICES, Device
-from floodmark.analyzer.graph import CATEGORIES, Op, Plan, Shape, Tensor
+from floodmark.analyzer.graph.ops import CATEGORIES, Op, Plan, Shape, Tensor
+from floodmark.analyzer.graph.step import BackendName, Event, Framework, Layer, Mode, RuntimeName, Tokens
+from floodmark.analyzer.hardware.devices import DEVICES, Device
 from floodmark.analyzer.units import BITS
 
 Facts = Mapping[str, Any]
@@ -24,15 +30,20 @@ def read_tensor(facts: Facts, default_name: str) -> Tensor:
         dtype = _dtype(dtype, name)
     tensor = Tensor(name if type(name) is str else str(name), shape, dtype)
     if len(facts) > _BASIC_KEYS or "bytes" not in facts or "tensor" not in facts:
-        tensor.category = one_of(facts, "category", CATEGORIES)
-        tensor.role = one_of(facts, "role", ("labels", "earlier")) if "role" in facts else None
-        tensor.layer, tensor.count = (
-            str(facts.get("layer") or ""),
-            natural(facts, "count", 1) if "count" in facts else 1,
-        )
+        for key in facts.keys() & TENSOR_FIELDS:
+            setattr(tensor, key, TENSOR_FIELDS[key][0](facts, key))
         if (value := facts.get("value")) is not None and (array := np.asarray(value)).shape == shape:
             tensor.value = array  # one of another shape is stale: the shape was edited
     return tensor
+
+
+def write_tensor(tensor: Tensor) -> dict[str, Any]:
+    facts = {"tensor": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype, "bytes": tensor.nbytes * tensor.count}
+    if (values := _optional_values(tensor)) != _LEFT_OUT:
+        facts.update((key, x) for key, x, usual in zip(TENSOR_FIELDS, values, _LEFT_OUT, strict=True) if x != usual)
+    if tensor.value is not None:
+        facts["value"] = tensor.value
+    return facts
 
 
 def read_device(facts: Facts) -> Device | None:
@@ -51,7 +62,7 @@ def read_plan(facts: Facts, op: Op) -> Plan:
     return plan
 
 
-def natural(facts: Facts, key: str, default: int) -> int:
+def natural(facts: Facts, key: str, default: int = 0) -> int:
     value = facts.get(key, default)
     if not _is_natural(value):
         raise ValueError(f"has {key}={value!r:.60}, where a whole number of 0 or more is needed")
@@ -94,3 +105,67 @@ def _sharing(facts: Facts, key: str, op: Op) -> dict[int, tuple[int, ...]]:
     raise ValueError(
         f"has {key}={given!r:.60}. Map the positions of its outputs to those of its inputs, as in {{0: 0}}"
     )
+
+
+class Field(NamedTuple):
+    read: Callable[[Facts, str], Any]  # given the attributes and its key
+    write: Callable[[Any], Any] = lambda value: value
+
+
+def _made_by(make: Callable[[Any], Any]) -> Field:
+    return Field(lambda facts, key: make(facts[key]))
+
+
+def _choice(literal: object) -> Field:
+    return Field(partial(one_of, choices=[x for each in get_args(literal) for x in get_args(each) or [each]]))
+
+
+def _events(sessions: Facts) -> dict[str, list[Event]]:
+    return {
+        str(session): [(verb, name, int(size)) for verb, name, size in events] for session, events in sessions.items()
+    }
+
+
+_NATURAL, _TEXT, _DICT = Field(natural), _made_by(str), _made_by(dict)
+_SENTENCES = _made_by(lambda sentences: list(map(str, sentences)))
+_ARRAYS = Field(
+    lambda facts, key: tuple(read_tensor(x, key) for x in facts[key]), lambda xs: list(map(write_tensor, xs))
+)
+_LAYERS = Field(
+    lambda facts, key: [Layer(**layer) for layer in facts[key]],
+    lambda layers: [{key: getattr(layer, key) for key in Layer.__slots__} for layer in layers],
+)
+
+# The graph's own attributes, under the record of a Step that has fields of those names; "" is the Step itself.
+STEP_FIELDS: dict[str, dict[str, Field]] = {
+    "": {
+        "mode": _choice(Mode),
+        "runtime": _choice(RuntimeName),
+        "layers": _LAYERS,
+        "sessions": _made_by(_events),
+        **dict.fromkeys(("batch", "parameters"), _NATURAL),
+        **dict.fromkeys(("dims", "input_shapes"), _DICT),
+        **dict.fromkeys(("assumptions", "warnings"), _SENTENCES),
+    },
+    "origin": {
+        "framework": _choice(Framework),
+        "backend": _choice(BackendName),
+        "runtime_version": _TEXT,
+        "editable": _made_by(bool),
+    },
+    "trainer": {"optimizer": _TEXT, "loss": _TEXT, "compile_arguments": _DICT},
+    "host": {
+        **dict.fromkeys(("dataset", "kept_arrays", "results"), _ARRAYS),
+        **dict.fromkeys(("process_bytes", "loading_bytes"), _NATURAL),
+    },
+    "cards": {"gpus": _NATURAL, "total_batch": _NATURAL, "pool_share": _made_by(float)},
+    "tokens": dict.fromkeys(vars(Tokens()), _NATURAL),
+}
+# A tensor's optional attributes: the reader of each, and the value at which it is left out.
+TENSOR_FIELDS: dict[str, tuple[Callable[[Facts, str], Any], object]] = {
+    "category": (partial(one_of, choices=CATEGORIES), None),
+    "layer": (lambda facts, key: str(facts[key] or ""), ""),
+    "count": (natural, 1),
+    "role": (partial(one_of, choices=("labels", "earlier")), None),
+}
+_optional_values, _LEFT_OUT = attrgetter(*TENSOR_FIELDS), tuple(usual for _, usual in TENSOR_FIELDS.values())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.dataflow.fields import natural
-from floodmark.analyzer.devices import GPU, HOST, Card
 from floodmark.analyzer.errors import InvalidGraphError
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -6,13 +6,12 @@ from collections.abc import Hashable, Mapping
 from math import prod
 from typing import TYPE_CHECKING, Any, get_args
 
-from floodmark.analyzer.dataflow.fields import Facts, natural, one_of, read_device, read_plan, read_tensor
-from floodmark.analyzer.dataflow.write import INPUT, OF_SEQUENCES
-from floodmark.analyzer.devices import Device
+from floodmark.analyzer.dataflow.fields import STEP_FIELDS, Facts, natural, one_of, read_device, read_plan, read_tensor
+from floodmark.analyzer.dataflow.write import INPUT
 from floodmark.analyzer.errors import InvalidGraphError
-from floodmark.analyzer.graph import UNTYPED, Graph, Op, OpRole, Phase, Tensor
-from floodmark.analyzer.settings import Backend, Mode, RuntimeName
-from floodmark.analyzer.step import Framework, Layer, Step
+from floodmark.analyzer.graph.ops import UNTYPED, Graph, Op, OpRole, Phase, Tensor
+from floodmark.analyzer.graph.step import Layer, Step
+from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.units import BITS, byte_size
 
 if TYPE_CHECKING:
@@ -25,45 +24,25 @@ _USUAL_KEYS = frozenset(("layer", "type", "phase", "outputs", "attrs"))
 
 def read_step(dataflow: nx.DiGraph[Any]) -> Step:
     graph, facts = _Reader(dataflow).read(), dataflow.graph
+    step = Step(graph, "training" if any(op.phase != "forward" for op in graph.ops) else "inference")
+    step.parameters = sum(prod(x.shape) * x.count for x in graph.inputs if x.category == "weights")
     try:
-        trains = any(op.phase != "forward" for op in graph.ops)
-        weights = (prod(x.shape) * x.count for x in graph.inputs if x.category == "weights")
-        step = Step(
-            graph,
-            one_of(facts, "mode", get_args(Mode)) or ("training" if trains else "inference"),
-            natural(facts, "batch", 1),
-            one_of(facts, "runtime", get_args(RuntimeName)) or "plain",
-            str(facts.get("runtime_version", "")),
-            natural(facts, "parameters", 0) if "parameters" in facts else sum(weights),
-            [Layer(**layer) for layer in facts.get("layers", ())],
-            one_of(facts, "framework", get_args(Framework)),
-            dict(facts.get("dims", {})),
-            dict(facts.get("input_shapes", {})),
-            facts.get("optimizer"),
-            facts.get("loss"),
-            dict(facts.get("compile_arguments", {})),
-            bool(facts.get("editable")),
-            tuple(read_tensor(array, "array") for array in facts.get("dataset", ())),
-            tuple(read_tensor(array, "array") for array in facts.get("kept_arrays", ())),
-            tuple(read_tensor(array, "results") for array in facts.get("results", ())),
-            natural(facts, "process_bytes", 0),
-            natural(facts, "loading_bytes", 0),
-            [read_step(other) for other in facts.get("alternatives", ())],
-            list(map(str, facts.get("assumptions", ()))),
-            list(map(str, facts.get("warnings", ()))),
-            one_of(facts, "backend", get_args(Backend)),
-            natural(facts, "gpus", 1),
-            natural(facts, "total_batch", 0),
-            float(facts.get("pool_share", 0)),
-            {str(name): [(a, b, int(n)) for a, b, n in events] for name, events in facts.get("sessions", {}).items()},
-            *(natural(facts, key, 0) for key in OF_SEQUENCES),
-        )
+        for part, fields in STEP_FIELDS.items():
+            for key, field in fields.items():
+                if facts.get(key) is not None:
+                    setattr(getattr(step, part) if part else step, key, field.read(facts, key))
+        step.alternatives = list(map(read_step, facts.get("alternatives", ())))
     except ValueError as error:
         raise InvalidGraphError(f"The graph {error}.") from None
     except (TypeError, AttributeError) as error:
         raise InvalidGraphError(f"The graph's own attributes are not as to_networkx writes them: {error}.") from error
     _add_unlisted_layers(step)
     return step
+
+
+def incoming(dataflow: nx.DiGraph[Any]) -> dict[Hashable, Any]:
+    """Each node's sources, with the edges from them. `pred` has the same, behind views that double the time."""
+    return dict(dataflow.reverse(copy=False).adjacency())
 
 
 def _add_unlisted_layers(step: Step) -> None:
@@ -85,8 +64,7 @@ class _Reader:
         self.made: dict[Hashable, list[Tensor]] = {}
 
     def read(self) -> Graph:
-        # The public views wrap each of these dicts anew on every access, which doubles the time.
-        nodes, edges_into = self.dataflow._node, self.dataflow._pred  # type: ignore[attr-defined]
+        nodes, edges_into = dict(self.dataflow.nodes(data=True)), incoming(self.dataflow)
         for node in self.sorted_nodes(edges_into):
             try:
                 self.add(node, nodes[node], edges_into[node])
@@ -157,10 +135,12 @@ class _Reader:
             for edge in between.values() if self.is_multigraph else (between,):
                 if (tensor := self.carried_by(edge, source)) is None:
                     op.after += (self.ops[source],) if source in self.ops else ()
-                elif (slot := edge.get("slot")) is None or slot in slots:
+                elif (slot := edge.get("slot")) is None or (
+                    slot := slot if type(slot) is int else natural(edge, "slot")
+                ) in slots:
                     loose.append(tensor)
                 else:
-                    slots[slot if type(slot) is int else natural(edge, "slot", 0)] = tensor
+                    slots[slot] = tensor
         try:
             op.inputs = [slots[at] if at in slots else loose.pop(0) for at in range(len(slots) + len(loose))]
         except IndexError:

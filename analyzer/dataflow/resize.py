@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from floodmark.analyzer.dataflow.read import incoming
 from floodmark.analyzer.units import KIB, byte_size
 
 if TYPE_CHECKING:
@@ -31,27 +32,24 @@ class _Line:
         self.numbers: dict[tuple[int, int], int] = {}
 
     def graph(self, near: Any, far: Any) -> Any:
-        """It fills networkx's own dicts, which takes a third of the time of adding each node and edge."""
         if list(near) != list(far):
             raise OtherForm
-        made = type(near)()
-        made.graph = self.facts(near.graph, far.graph)
-        made._node.update((node, self.facts(facts, far._node[node])) for node, facts in near._node.items())
-        made._succ.update((node, {}) for node in near)
-        for node, sources in near._pred.items():
-            made._pred[node] = edges = self.facts(sources, far._pred[node])
-            for source, between in edges.items():
-                made._succ[source][node] = between
-            if made._node[node].get("type") == "Const":
-                before, now = (graph._node[node]["outputs"][0]["bytes"] for graph in (near, made))
-                if now > max(before, _LARGEST_FOLDED):
-                    raise OtherForm
-            if made._node[node].get("type") in _KEEP_THEIR_ELEMENTS:
-                read = (
-                    edge["shape"] for between in edges.values() for edge in between.values() if edge.get("slot") == 0
-                )
-                if any(prod(shape) != prod(made._node[node]["outputs"][0]["shape"]) for shape in read):
-                    raise OtherForm
+        made, far_edges = type(near)(), incoming(far)
+        made.graph.update(self.facts(near.graph, far.graph))
+        pairs = zip(near.nodes(data=True), far.nodes(data=True), strict=True)
+        nodes = {node: self.facts(facts, others) for (node, facts), (_, others) in pairs}
+        made.add_nodes_from(nodes.items())
+        for node, sources in incoming(near).items():
+            found = self.facts(sources, far_edges[node]).items()
+            edges = [(source, edge) for source, between in found for edge in between.values()]
+            for source, edge in edges:
+                made.add_edge(source, node, **edge)
+            kind, outputs = nodes[node].get("type"), nodes[node].get("outputs", ())
+            if kind == "Const" and outputs[0]["bytes"] > max(near.nodes[node]["outputs"][0]["bytes"], _LARGEST_FOLDED):
+                raise OtherForm
+            read = (edge["shape"] for _, edge in edges if edge.get("slot") == 0)
+            if kind in _KEEP_THEIR_ELEMENTS and any(prod(shape) != prod(outputs[0]["shape"]) for shape in read):
+                raise OtherForm
         return made
 
     def facts(self, near: dict[Any, Any], far: dict[Any, Any]) -> dict[Any, Any]:

@@ -5,50 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.step import Layer, Step
+from floodmark.analyzer.dataflow.fields import STEP_FIELDS, write_tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.devices import Device
 
 if TYPE_CHECKING:
     import networkx as nx
 
 INPUT = "Input"
-OF_SEQUENCES = "prompt", "new_tokens", "cache_bytes_per_token", "positions", "positions_used"
 Facts = dict[str, Any]
 
 
 def write_step(step: Step) -> nx.MultiDiGraph[str]:
     """The ops' `attrs` and the tensors' values are shared with the step, not copied."""
     graph = write_graph(step.graph)
-    graph.graph.update(
-        runtime=step.runtime,
-        runtime_version=step.runtime_version,
-        framework=step.framework,
-        mode=step.mode,
-        batch=step.batch,
-        parameters=step.parameters,
-        layers=[_layer_facts(layer) for layer in step.layers],
-        dims=step.dims,
-        input_shapes=step.input_shapes,
-        optimizer=step.optimizer,
-        loss=step.loss,
-        compile_arguments=step.compile_arguments,
-        editable=step.editable,
-        dataset=[_tensor_facts(array) for array in step.dataset],
-        kept_arrays=[_tensor_facts(array) for array in step.kept_arrays],
-        results=[_tensor_facts(array) for array in step.results],
-        process_bytes=step.process_bytes,
-        loading_bytes=step.loading_bytes,
-        alternatives=[write_step(other) for other in step.alternatives],
-        assumptions=step.assumptions,
-        warnings=step.warnings,
-        backend=step.backend,
-        gpus=step.gpus,
-        total_batch=step.total_batch,
-        pool_share=step.pool_share,
-        sessions=step.sessions,
-        **{key: getattr(step, key) for key in OF_SEQUENCES},
-    )
+    for part, fields in STEP_FIELDS.items():
+        record = getattr(step, part) if part else step
+        graph.graph.update((key, field.write(getattr(record, key))) for key, field in fields.items())
+    graph.graph["alternatives"] = list(map(write_step, step.alternatives))
     return graph
 
 
@@ -61,7 +36,7 @@ def write_graph(graph: Graph, inherited: Device | None = None) -> nx.MultiDiGrap
     edges: list[tuple[str, str, Facts]] = []
     for tensor in graph.inputs:
         makers[tensor] = node = tensor.name if tensor.name not in nodes else f"{tensor.name}#{len(nodes)}"
-        nodes[node] = {"layer": tensor.layer, "type": INPUT, "category": tensor.category, **_tensor_facts(tensor)}
+        nodes[node] = {"layer": tensor.layer, "type": INPUT, "category": tensor.category, **write_tensor(tensor)}
         if tensor.device:
             nodes[node]["device"] = tensor.device.name
     for op in graph.ops:
@@ -84,7 +59,7 @@ def write_graph(graph: Graph, inherited: Device | None = None) -> nx.MultiDiGrap
 
 
 def _op_facts(op: Op, node: str, inherited: Device | None) -> Facts:
-    outputs = [_tensor_facts(tensor) for tensor in op.outputs]
+    outputs = [write_tensor(tensor) for tensor in op.outputs]
     facts: Facts = {"layer": op.layer, "type": op.type, "phase": op.phase, "outputs": outputs, "attrs": op.attrs}
     if node != op.name:
         facts["name"] = op.name
@@ -102,32 +77,3 @@ def _op_facts(op: Op, node: str, inherited: Device | None) -> Facts:
         stated = {"scratch": plan.scratch, "views": dict(plan.views), "forwards": dict(plan.forwards), "reuses": reuses}
         facts.update((key, value) for key, value in stated.items() if value)
     return facts
-
-
-def _tensor_facts(tensor: Tensor) -> Facts:
-    facts = {"tensor": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype, "bytes": tensor.nbytes * tensor.count}
-    if tensor.category:
-        facts["category"] = tensor.category
-    if tensor.layer:
-        facts["layer"] = tensor.layer
-    if tensor.count != 1:
-        facts["count"] = tensor.count
-    if tensor.value is not None:
-        facts["value"] = tensor.value
-    if tensor.role:
-        facts["role"] = tensor.role
-    return facts
-
-
-def _layer_facts(layer: Layer) -> Facts:
-    return {
-        "name": layer.name,
-        "type": layer.type,
-        "output_bytes": layer.output_bytes,
-        "output_shape": layer.output_shape,
-        "config": layer.config,
-        "fed_by": layer.fed_by,
-        "wraps": layer.wraps,
-        "unrolled": layer.unrolled,
-        "depth": layer.depth,
-    }

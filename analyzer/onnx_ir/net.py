@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.step import Event
 from floodmark.analyzer.orders.topological import depth_first
-from floodmark.analyzer.step import Event
 
 MAX_STORED_ELEMENTS = 512  # a larger constant is a weight, and is not read
 

@@ -1,6 +1,6 @@
 """Facts about ONNX operators that several stages need."""
 
-from floodmark.analyzer.graph import Op
+from floodmark.analyzer.graph.ops import Op
 
 
 def words(text: str) -> list[str]:

@@ -3,9 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Protocol
 
+from floodmark.analyzer.graph.step import RuntimeName, Step
 from floodmark.analyzer.onnx_ir.net import Fact, Model, Node, Pool
-from floodmark.analyzer.settings import RuntimeName
-from floodmark.analyzer.step import Step
 
 # What inference and rewrites raise for a node whose inputs are unknown or do not suit it. A TypeError is no such thing.
 MISMATCH = (ValueError, LookupError, ArithmeticError)

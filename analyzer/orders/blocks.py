@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.orders.problem import Block, Problem, Task
-from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.timeline import Lifetime
+from floodmark.analyzer.schedule.scheduler import simulate
+from floodmark.analyzer.schedule.timeline import Lifetime
 
 
 def problem_of(graph: Graph, device: Device) -> Problem:

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from floodmark.analyzer.devices import Device
 from floodmark.analyzer.errors import InvalidGraphError
-from floodmark.analyzer.graph import Graph, Op
+from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.verify import verify_buffers, verify_order
+from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.orders.blocks import problem_of
 from floodmark.analyzer.orders.minimal import minimal_order
 from floodmark.analyzer.orders.problem import Problem
 from floodmark.analyzer.orders.topological import by_priority, reversed_edges
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.runtime import Execution, Runtime
+from floodmark.analyzer.schedule.execution import Execution, Runtime
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.verify import verify_buffers, verify_order
 
 # Where a plan depends on the order, orders are tried one by one, for this many simulated ops in all.
 _TRIED_OPS, _MOST_OPS_TO_TRY = 60_000, 200

@@ -1,54 +1,31 @@
 """The runtimes by name. Each is imported when it is first used."""
 
+from collections.abc import Mapping
+from pkgutil import resolve_name
+
+from floodmark.analyzer.graph.step import RuntimeName, Step
 from floodmark.analyzer.onnx_ir.passes import Passes
-from floodmark.analyzer.runtime import Runtime
-from floodmark.analyzer.runtime_choice import choose_runtime
+from floodmark.analyzer.schedule.execution import Runtime
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
+
+_CLASSES: Mapping[RuntimeName, str] = {
+    "tensorflow": "tensorflow:TensorFlow",
+    "tensorflow_eager": "tensorflow.eager:TensorFlowEager",
+    "xla": "xla:Xla",
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "torch_eager": "torch_eager:TorchEager",
+    "plain": "plain:Plain",
+}
 
 
-def runtime_for(step: Step, settings: Settings) -> Runtime:
-    match step.runtime:
-        case "tensorflow":
-            from floodmark.analyzer.runtimes.tensorflow import TensorFlow
-
-            return TensorFlow(step, settings)
-        case "tensorflow_eager":
-            from floodmark.analyzer.runtimes.tensorflow.eager import TensorFlowEager
-
-            return TensorFlowEager(step, settings)
-        case "xla" if step.backend == "jax":
-            from floodmark.analyzer.runtimes.xla.jax import Jax
-
-            return Jax(step, settings)
-        case "xla":
-            from floodmark.analyzer.runtimes.xla import Xla
-
-            return Xla(step, settings)
-        case "onnxruntime":
-            from floodmark.analyzer.runtimes.onnxruntime import OnnxRuntime
-
-            return OnnxRuntime(step, settings)
-        case "torch_eager" if step.backend == "torch":
-            from floodmark.analyzer.runtimes.torch_eager.traced import TracedTorch
-
-            return TracedTorch(step, settings)
-        case "torch_eager":
-            from floodmark.analyzer.runtimes.torch_eager import TorchEager
-
-            return TorchEager(step, settings)
-        case "plain":
-            from floodmark.analyzer.runtimes.plain import Plain
-
-            return Plain(step, settings)
+def runtime_for(step: Step, settings: Settings, own: Mapping[RuntimeName, str] = _CLASSES) -> Runtime:
+    """`own` has the classes that the step's backend puts in place of the usual ones."""
+    runtime: Runtime = resolve_name(f"{__name__}.{own.get(step.runtime) or _CLASSES[step.runtime]}")(step, settings)
+    return runtime
 
 
 def onnx_passes(settings: Settings) -> Passes:
-    """What the chosen runtime does to an ONNX model before it runs it."""
-    if choose_runtime("onnx", settings) == "torch_eager":
-        from floodmark.analyzer.runtimes.torch_eager.passes import TrainingPasses
-
-        return TrainingPasses(settings)
-    from floodmark.analyzer.runtimes.onnxruntime.passes import SessionPasses
-
-    return SessionPasses(settings)
+    """What is done to an ONNX model before it runs: by PyTorch in training, and otherwise by ONNX Runtime."""
+    name = "torch_eager.passes:TrainingPasses" if settings.mode == "training" else "onnxruntime.passes:SessionPasses"
+    passes: Passes = resolve_name(f"{__name__}.{name}")(settings)
+    return passes

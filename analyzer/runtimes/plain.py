@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from floodmark.analyzer.cards import context_bytes
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.placement import Kernel, place_ops, transfer_bytes
-from floodmark.analyzer.runtime import Demand, Execution
-from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.graph.placement import Kernel, place_ops, transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.cards import context_bytes
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 
 _ANYWHERE = Kernel()
 

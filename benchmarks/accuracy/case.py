@@ -12,13 +12,12 @@ from unittest import mock
 
 from benchmarks.records import DATA
 from floodmark import analysis, model
-from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.runtime import Execution, Runtime
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.graph.verify import verify_buffers, verify_order
 from floodmark.analyzer.runtimes import runtime_for
+from floodmark.analyzer.schedule.execution import Execution, Runtime
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.verify import verify_buffers, verify_order
-from floodmark.frontends.source import Source
+from floodmark.frontends.source import Offer, Source
 
 GRAPHS = DATA / "graphs"
 Figures = dict[str, int]
@@ -66,16 +65,18 @@ def replay(case: Case, store: bool = False) -> Figures:
     return figures
 
 
-@dataclass
-class _Stored:
-    source: Source | None  # None once the graphs are on disk
-    framework: Any
-    graphs: dict[int | None, Any]  # by batch
+class _Stored(Source):
+    def __init__(self, source: Source | None, framework: Any, graphs: dict[int | None, Any]) -> None:
+        """There is no source once the graphs are on disk. They are kept by their batch."""
+        self._source, self.framework, self.graphs = source, framework, graphs
+
+    def offer(self, settings: Settings) -> Offer:
+        return mock.Mock(Offer)  # its source has taken these settings
 
     def graph(self, settings: Settings) -> Any:
-        if self.source:
-            self.graphs[settings.batch] = self.source.graph(settings)
-        return self.graphs[settings.batch]
+        if self._source:
+            self.graphs[settings.sizes.batch] = self._source.graph(settings)
+        return self.graphs[settings.sizes.batch]
 
 
 @contextlib.contextmanager
@@ -87,8 +88,8 @@ def _plans_verified() -> Iterator[None]:
 class _Verified:
     """A runtime whose plan, and each order that it runs, go through the verifier that callers' graphs go through."""
 
-    def __init__(self, step: Step, settings: Settings) -> None:
-        self._runtime: Runtime = runtime_for(step, settings)
+    def __init__(self, *arguments: Any) -> None:
+        self._runtime: Runtime = runtime_for(*arguments)
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         execution = self._runtime.execute(order)

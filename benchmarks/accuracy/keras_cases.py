@@ -10,7 +10,7 @@ from benchmarks.accuracy.case import Case, Figures, peak
 from benchmarks.keras_runs import builder
 from benchmarks.records import Record, recorded
 from floodmark.analysis import run
-from floodmark.analyzer.devices import GPU
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.source import Source
 from floodmark.solution import largest
@@ -101,7 +101,7 @@ def _of_the_hub(backend: str, record: Record) -> Case:
         from benchmarks.models import hub
 
         if backend == "jax":  # the meter has no card, and so no cuDNN
-            mock.patch("floodmark.frontends.jax.cudnn.has_flash_attention", return_value=False).start()
+            mock.patch("floodmark.frontends.backends.jax.cudnn.has_flash_attention", return_value=False).start()
         return getattr(hub, record["model"])
 
     name = " ".join([record["model"], *(f"{key}={value}" for key, value in record["options"].items())])

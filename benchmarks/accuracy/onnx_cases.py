@@ -9,7 +9,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from benchmarks.accuracy.keras_cases import largest_batch
 from benchmarks.records import DATA, Record, recorded
 from floodmark.advice.onnx import changes
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.analyzer.runtimes.onnxruntime.arena import arena_reserve
 from floodmark.analyzer.runtimes.onnxruntime.scratch import cpu_scratch
 from floodmark.analyzer.settings import Settings
@@ -74,9 +73,9 @@ def _published(name: str) -> Path:
 
 def _in_one_run(record: Record, source: Source, settings: Settings) -> Figures:
     """Without the weights and the inputs, at each level of optimisation. The arena is that after three runs."""
-    settings, figures = replace(settings, dims=record["dims"]), {}
+    settings, figures = settings.having(dims=record["dims"]), {}
     for level in ("none", "all"):
-        timeline = run(source, replace(settings, ort_optimization=level)).execution.timeline
+        timeline = run(source, settings.having(ort_optimization=level)).execution.timeline
         parts = timeline.breakdown(timeline.peak_step(HOST), HOST)
         figures[level] = parts["activations"] + parts["scratch"]
     return figures | {"arena": arena_reserve(timeline, HOST, pattern=True, scratch=cpu_scratch, room=None).later}
@@ -88,7 +87,7 @@ def _on_a_card(source: Source, settings: Settings) -> Figures:
 
 
 def _advised(record: Record, source: Source, settings: Settings) -> Figures:
-    plain = run(source, replace(settings, dims=record["dims"]))
+    plain = run(source, settings.having(dims=record["dims"]))
     return {
         change.title: without_inputs(run(source, change.apply(plain.settings)), record["changes"][change.title][0])
         for change in changes(source, plain)

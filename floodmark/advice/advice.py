@@ -9,13 +9,12 @@ from floodmark.advice import batch, dataset, keras, torch
 from floodmark.advice.change import Change
 from floodmark.advice.ranking import Trial, Trials
 from floodmark.advice.recomputation import Point, Recomputation, recomputation_for
-from floodmark.analysis import Analysis, run
-from floodmark.analyzer.devices import DEVICES, HOST, Device
+from floodmark.analysis import Analysis, backend_of, run
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.devices import DEVICES, HOST, Device
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
-from floodmark.frontends.programs.messages import Place
-from floodmark.frontends.source import Source
+from floodmark.frontends.source import Place, Source
 from floodmark.options import Listing
 from floodmark.report.record import SCHEMA
 from floodmark.report.report import Report, report_on
@@ -144,7 +143,7 @@ def _model_changes(source: Source | None, baseline: Analysis, recomputation: Rec
         return ()
     if source.framework is None:
         raise FloodmarkError("Advice changes a model and builds it again, which a graph cannot be. Give the model.")
-    if baseline.step.framework == "torch":
+    if baseline.step.origin.framework != "keras" and backend_of(baseline.step).is_eager:
         return torch.changes(baseline)
     if source.framework != "onnx":
         return keras.changes(baseline, recomputation)
@@ -155,7 +154,7 @@ def _model_changes(source: Source | None, baseline: Analysis, recomputation: Rec
 
 def _codes(changes: Iterable[Change], after: Analysis) -> Iterable[str]:
     codes = [change.code for change in changes]
-    if after.step.framework != "onnx":
+    if after.step.origin.framework != "onnx":
         return codes
     from floodmark.advice.onnx import chained
 

@@ -1,7 +1,5 @@
 """A smaller batch: as large as fits, or else half."""
 
-from dataclasses import replace
-
 from floodmark.advice.change import Change
 from floodmark.advice.keras_code import code_for
 from floodmark.analysis import Analysis, run
@@ -62,7 +60,7 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
             f"parts = [{{name: x[i : i + {batch}] for name, x in feed.items()}} for i in starts]\n"
             "outputs = [session.run(None, part) for part in parts]"
         )
-    elif step.framework != "keras" or (stage and (step.mode == "inference" or not step.editable)):
+    elif step.origin.framework != "keras" or (stage and (step.mode == "inference" or not step.origin.editable)):
         name = "validation_batch_size" if stage and stage.kind == "validation" else "batch_size"
         code = f"{name} = {batch}" + (f"  # for the {stage.kind} at line {stage.place.line}" if stage else "")
         if step.mode == "training":
@@ -73,11 +71,15 @@ def _change(source: Source, analysis: Analysis, batch: int) -> Change:
         title += f", and add up the gradients of {passes:,}"
         if any(layer.type == "BatchNormalization" and layer.config["trainable"] for layer in step.layers):
             cost, burden = f"{cost}; batch normalization sees the smaller batch", 2
-        edits = (AccumulateGradients(passes, step.compile_arguments),)
+        edits = (AccumulateGradients(passes, step.trainer.compile_arguments),)
         code = f"{code_for(edits[0])}\n# Then: model.fit(..., batch_size={batch})"
 
     def apply(settings: Settings) -> Settings:
-        dims = {name: size for name, size in settings.dims.items() if source.framework != "onnx" or "batch" not in name}
-        return replace(settings, batch=batch, dims=dims, edits=(*settings.edits, *edits))
+        dims = {
+            name: size
+            for name, size in settings.sizes.dims.items()
+            if source.framework != "onnx" or "batch" not in name
+        }
+        return settings.having(batch=batch, dims=dims, edits=(*settings.changes.edits, *edits))
 
     return Change("batch", title, cost, burden, code, apply)

@@ -1,9 +1,9 @@
 """One thing to try."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from floodmark.analyzer.devices import Card
+from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.settings import Edit, Settings
 
 
@@ -31,7 +31,7 @@ class Change:
 
 
 def with_edit(edit: Edit) -> Callable[[Settings], Settings]:
-    return lambda settings: replace(settings, edits=(*settings.edits, edit))
+    return lambda settings: settings.having(edits=(*settings.changes.edits, edit))
 
 
 def half_type(card: Card | None) -> str:

@@ -1,7 +1,6 @@
 """Advice on the arrays that are held in RAM."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from floodmark.advice.change import Change
 from floodmark.analysis import Analysis
@@ -38,10 +37,10 @@ def results_of_each_batch(model, x, batch_size):
 
 
 def changes(analysis: Analysis) -> Iterator[Change]:
-    if analysis.step.results:
+    if analysis.step.host.results:
         title, cost = "Handle the results batch by batch", "they are never all in memory"
-        yield Change("results", title, cost, 1, _BY_BATCH, lambda settings: replace(settings, collects=False))
-    if analysis.settings.dataset or analysis.step.dataset:
-        code = _MAP if analysis.step.framework == "onnx" else _STREAM.format(batch=analysis.batch)
+        yield Change("results", title, cost, 1, _BY_BATCH, lambda settings: settings.having(collects=False))
+    if analysis.settings.host.dataset or analysis.step.host.dataset:
+        code = _MAP if analysis.step.origin.framework == "onnx" else _STREAM.format(batch=analysis.batch)
         title, cost = "Stream the dataset from disk", "time to read each batch"
-        yield Change("stream", title, cost, 1, code, lambda settings: replace(settings, streamed=True))
+        yield Change("stream", title, cost, 1, code, lambda settings: settings.having(streamed=True))

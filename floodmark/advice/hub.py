@@ -7,9 +7,9 @@ from functools import partial
 from floodmark.advice import keras_code as code
 from floodmark.advice.change import Change, chunk_lengths, half_type, with_edit
 from floodmark.analysis import Analysis
+from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.settings import Quantization
-from floodmark.analyzer.step import Step
-from floodmark.frontends.generation import PrefillInChunks
+from floodmark.frontends.tracing.generation import PrefillInChunks
 
 _RANK = 4
 _QUANTIZATIONS: tuple[Quantization, ...] = "int8", "int4"
@@ -24,7 +24,7 @@ def changes(analysis: Analysis) -> Iterator[Change]:
     step = analysis.step
     weights = [x for x in step.graph.inputs if x.category == "weights"]
     trains, has_adapters = step.mode == "training", any("lora" in x.name for x in weights)
-    arguments = step.compile_arguments if trains else None
+    arguments = step.trainer.compile_arguments if trains else None
     if max(weights, key=lambda x: x.nbytes).dtype == "float32":
         policy = half_type(analysis.settings.card)
         if not trains or policy == "bfloat16":  # updates of float16 weights vanish
@@ -38,9 +38,9 @@ def changes(analysis: Analysis) -> Iterator[Change]:
         rank = _RANK if trains and not has_adapters else None  # integer weights cannot be trained
         for mode in _QUANTIZATIONS:
             title = f"Quantize the weights to {mode}" + ", and train LoRA adapters on them" * bool(rank)
-            apply = partial(replace, quantize=mode, lora=rank or analysis.settings.lora)
+            apply = partial(replace, quantize=mode, lora=rank or analysis.settings.changes.lora)
             yield Change("quantize", title, _CHECK_IT, 2, code.adapting(rank, mode, arguments), apply)
-    for tokens in chunk_lengths(step.positions_used) if step.mode == "generation" else ():
+    for tokens in chunk_lengths(step.tokens.positions_used) if step.mode == "generation" else ():
         edit, cost = PrefillInChunks(tokens), "a little slower: several passes for the prompt"
         yield Change(
             "prefill", f"Prefill in chunks of {tokens:,} tokens", cost, 1, code.code_for(edit), with_edit(edit)

@@ -11,15 +11,15 @@ from floodmark.advice import hub
 from floodmark.advice import keras_code as code
 from floodmark.advice.change import Change, half_type, with_edit
 from floodmark.advice.recomputation import REBUILDABLE, Recomputation
-from floodmark.analysis import Analysis, run
+from floodmark.analysis import Analysis, backend_of, run
 from floodmark.analyzer.dataflow.write import write_step
-from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.graph.step import Layer, Step
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.settings import Edit, Settings
-from floodmark.analyzer.step import Layer, Step
 from floodmark.explain.causes import names
-from floodmark.frontends.graph import GraphSource
 from floodmark.frontends.keras import edits
 from floodmark.frontends.keras.recipes import source_of
+from floodmark.frontends.opening.graph import GraphSource
 
 _SLOW_TO_TRACE = 5000  # ops
 _CHANGES_THE_MODEL = "changes the model"
@@ -44,7 +44,7 @@ _LIGHTER: tuple[tuple[Literal["RMSprop", "SGD"], str, tuple[str, ...] | None], .
 
 def changes(analysis: Analysis, recomputation: Recomputation | None) -> Iterator[Change]:
     step = analysis.step
-    if not step.editable:
+    if not step.origin.editable:
         return
     if step.mode != "generation":
         yield from _mixed_precision(analysis)
@@ -59,7 +59,7 @@ def changes(analysis: Analysis, recomputation: Recomputation | None) -> Iterator
         yield from _labels_and_logits(step) if _is_worth_a_trace(analysis, _of_the_scores(analysis)) else ()
         yield from recomputation.changes() if recomputation else ()
         yield from _lighter_optimizer(analysis)
-    if step.runtime == "xla" and step.backend == "tensorflow":
+    if step.runtime == "xla" and backend_of(step).has_graph_mode:
         edit = edits.TurnXlaOff(_arguments(step))
         change = Change(
             "xla_off", "Turn XLA off", "time: no fused kernels", 1, code.code_for(edit), _free_runtime(edit)
@@ -67,7 +67,7 @@ def changes(analysis: Analysis, recomputation: Recomputation | None) -> Iterator
         yield replace(change, may_help=partial(_may_gain_without_xla, analysis))
     if step.mode == "training":
         yield from _chunks(step)
-    if analysis.settings.card and step.backend == "tensorflow":
+    if analysis.settings.card and backend_of(step).has_graph_mode:
         yield from _on_cpu(analysis)
 
 
@@ -103,7 +103,7 @@ def _free_runtime(edit: Edit) -> Callable[[Settings], Settings]:
 
 
 def _arguments(step: Step, **changed: object) -> edits.CompileArguments:
-    return {**step.compile_arguments, **changed} if step.mode == "training" else None
+    return {**step.trainer.compile_arguments, **changed} if step.mode == "training" else None
 
 
 def _own_names(layers: list[Layer]) -> tuple[str, ...]:
@@ -120,7 +120,7 @@ def _mixed_precision(analysis: Analysis) -> Iterator[Change]:
         policy = f"mixed_{half_type(card)}"
         cost = "less precise activations" + ("" if card else "; slower on most CPUs")
         text = code.MIXED_PRECISION.format(policy=policy)
-        yield Change("precision", f"Use {policy}", cost, 2, text, lambda settings: replace(settings, precision=policy))
+        yield Change("precision", f"Use {policy}", cost, 2, text, lambda settings: settings.having(precision=policy))
 
 
 def _unwrapping(step: Step) -> Iterator[Change]:
@@ -168,7 +168,7 @@ def _windows(step: Step) -> Iterator[Change]:
             text = f"{code.code_for(edit)}\n{note}"
 
             def apply(settings: Settings, edit: Edit = edit, window: int = window) -> Settings:
-                return with_edit(edit)(replace(settings, input_shapes={"": (window, *features)}))
+                return with_edit(edit)(settings.having(input_shapes={"": (window, *features)}))
 
             title = f"Cut the sequence into stateful windows of {window:,} steps"
             cost = "gradients stop at each window's edge" if step.mode == "training" else "a call for each window"
@@ -185,18 +185,22 @@ def _head(step: Step) -> Layer | None:
     """The last layer, where it is the only output."""
     read = {name for layer in step.layers for name in layer.fed_by}
     last = [layer for layer in step.layers[1:] if layer.fed_by and layer.name not in read]
-    return last[-1] if last and step.loss and "," not in step.loss and last[-1] is step.layers[-1] else None
+    return (
+        last[-1]
+        if last and step.trainer.loss and "," not in step.trainer.loss and last[-1] is step.layers[-1]
+        else None
+    )
 
 
 def _labels_and_logits(step: Step) -> Iterator[Change]:
-    head, loss = _head(step), (step.loss or "").lower().replace("_", "")
+    head, loss = _head(step), (step.trainer.loss or "").lower().replace("_", "")
     if head is None or not loss.endswith("categoricalcrossentropy"):
         return
     one_hot, softmax = not loss.startswith("sparse"), head.type == "Dense" and head.config["activation"] == "softmax"
     titles = ["sparse labels"] * one_hot + ["logits in place of probabilities"] * softmax
     if not titles:
         return
-    arguments = dict(step.compile_arguments)
+    arguments = dict(step.trainer.compile_arguments)
     if one_hot and isinstance(metrics := arguments.get("metrics"), list):
         arguments["metrics"] = [f"sparse_{name}" if "categorical" in name else name for name in metrics]
     edit = edits.UseSparseLoss(head.name if softmax else None, arguments)
@@ -210,7 +214,7 @@ def _lighter_optimizer(analysis: Analysis) -> Iterator[Change]:
     step = analysis.step
     state = sum(x.nbytes for x in step.graph.inputs if x.category == "optimizer_state")
     for name, slots, heavier in _LIGHTER:
-        is_lighter = step.optimizer and (heavier is None or step.optimizer in heavier)
+        is_lighter = step.trainer.optimizer and (heavier is None or step.trainer.optimizer in heavier)
         if is_lighter and _is_worth_a_trace(analysis, state // 2 if heavier else state):
             edit = edits.UseOptimizer(name, _arguments(step))
             cost = "trains differently: tune the learning rate again"
@@ -225,7 +229,10 @@ def _chunks(step: Step) -> Iterator[Change]:
         if chunks > 1:
             edit = edits.ChunkHead(head.name, chunks)
             cost = "a custom training step, which leaves out metrics and regularizers"
-            title, text = f"Compute {head.name} and the loss in {chunks} chunks", code.code_for(edit, step.backend)
+            title, text = (
+                f"Compute {head.name} and the loss in {chunks} chunks",
+                code.code_for(edit, step.origin.backend),
+            )
             yield Change("chunks", title, cost, 1, text, with_edit(edit), (head.name,))
 
 
@@ -240,7 +247,9 @@ def _on_cpu(analysis: Analysis) -> Iterator[Change]:
         moved = tuple(heavy[:count])
 
         def apply(settings: Settings, moved: tuple[str, ...] = moved) -> Settings:
-            return replace(settings, runtime=None, place=(*settings.place, *((glob.escape(x), HOST) for x in moved)))
+            return settings.having(
+                runtime=None, place=(*settings.spread.place, *((glob.escape(x), HOST) for x in moved))
+            )
 
         text = code.ON_CPU.format(source=source_of("on_cpu"), names=list(moved))
         cost = "time: those layers run on the CPU, and XLA is off"

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from floodmark.analyzer.graph.step import BackendName
 from floodmark.analyzer.settings import Edit
-from floodmark.frontends.generation import PrefillInChunks
 from floodmark.frontends.keras import edits
 from floodmark.frontends.keras.recipes import for_backend, source_of
+from floodmark.frontends.tracing.generation import PrefillInChunks
 
 MIXED_PRECISION = """\
 # Before the model is built:
@@ -34,7 +35,7 @@ optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
 optimizer = type(optimizer).from_config({{**optimizer.get_config(), "gradient_accumulation_steps": {steps}}})"""
 
 
-def code_for(edit: Edit, backend: str | None = None) -> str:
+def code_for(edit: Edit, backend: BackendName | None = None) -> str:
     match edit:
         case edits.UseOptimizer(name, arguments):
             return _lines("import keras\n", _compile(arguments, optimizer=f"keras.optimizers.{name}()"))

@@ -12,7 +12,7 @@ from floodmark.advice import onnx_generation
 from floodmark.advice.change import Change, with_edit
 from floodmark.analysis import Analysis
 from floodmark.analyzer.dataflow.read import read_step
-from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.orders.blocks import problem_of
 from floodmark.analyzer.orders.minimal import minimal_order
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.precision import conversion_for
@@ -93,24 +93,24 @@ def changes(source: Source, analysis: Analysis) -> Iterator[Change]:
 
 
 def _lighter_optimizers(analysis: Analysis) -> Iterator[Change]:
-    if analysis.step.optimizer != "sgd":
+    if analysis.step.trainer.optimizer != "sgd":
         code = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)"
         cost = "trains differently: the learning rate needs tuning again"
-        yield Change("optimizer", "Use SGD, which has no state", cost, 2, code, lambda s: replace(s, optimizer="sgd"))
+        yield Change("optimizer", "Use SGD, which has no state", cost, 2, code, lambda s: s.having(optimizer="sgd"))
 
 
 def _precisions(analysis: Analysis, session: Session, is_external: bool) -> Iterator[Change]:
-    if conversion_for(analysis.settings.precision):
+    if conversion_for(analysis.settings.changes.precision):
         return
     cost = "changes the model's results slightly: check its accuracy"
     if session.on_gpu:  # the CPU widens it again for most kernels
         title = "Convert the model to float16"
         code = _FLOAT16.format(onnx_generation.WITH_EXTERNAL_DATA * is_external)
-        yield Change("precision", title, cost, 2, code, lambda settings: replace(settings, precision="float16"))
+        yield Change("precision", title, cost, 2, code, lambda settings: settings.having(precision="float16"))
     elif any(op.type.endswith(("MatMul", "Gemm")) for op in analysis.step.graph.walk()):
         title = "Quantize the weights of matrix products to 8 bits"
         code = _INT8.format(", use_external_data_format=True" * is_external)
-        yield Change("precision", title, cost, 2, code, lambda settings: replace(settings, precision="int8"))
+        yield Change("precision", title, cost, 2, code, lambda settings: settings.having(precision="int8"))
 
 
 def _storage(is_external: bool) -> Iterator[Change]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from floodmark.advice.change import Change, chunk_lengths, with_edit
 from floodmark.analysis import Analysis
-from floodmark.frontends.generation import PrefillInChunks
 from floodmark.frontends.onnx.edits import HalveCache, KeepLastToken, heads
 from floodmark.frontends.onnx.file import OnnxFile
 from floodmark.frontends.onnx.source import OnnxSource
+from floodmark.frontends.tracing.generation import PrefillInChunks
 
 _CHUNKS = """\
 # feed: what you would pass to session.run for the whole prompt
@@ -70,7 +70,7 @@ def changes(source: OnnxSource, analysis: Analysis) -> Iterator[Change]:
         yield Change("logits", title, "none: it is faster too", 0, of_file(code, decoder, source), with_edit(edit))
     if len(source.files) > 1 or decoder.switch:
         return
-    for tokens in chunk_lengths(analysis.step.prompt) if not decoder.lengths.tokens else ():
+    for tokens in chunk_lengths(analysis.step.tokens.prompt) if not decoder.lengths.tokens else ():
         if chunked := _chunks_code(decoder, tokens, source.deployment.is_genai):
             title, cost = f"Prefill in chunks of {tokens:,} tokens", "a little slower: several runs for the prompt"
             yield Change("prefill", title, cost, 1, chunked, with_edit(PrefillInChunks(tokens)))

@@ -7,8 +7,8 @@ from math import inf, prod
 
 from floodmark.advice.change import Change
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.devices import Device
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.progress import advance, announce
 from floodmark.frontends.source import Source
 
@@ -90,7 +90,7 @@ class Trials:
     def _devices(self, before: Analysis) -> list[Device]:
         """Those that run out; with none, all that hold something large."""
         devices = sorted(before.execution.demands, reverse=True)
-        has_dataset = before.settings.dataset or before.step.dataset
+        has_dataset = before.settings.host.dataset or before.step.host.dataset
         return [d for d in devices if before.fits_on(d) is False] or (devices if has_dataset else devices[:1])
 
     def plan(self, singles: Sequence[Trial], finish: Finish) -> Trial | None:
@@ -142,6 +142,6 @@ def _gain(after: Analysis, before: Analysis, device: Device) -> bool:
     peaks = [analysis.execution.timeline.peak(device) for analysis in (before, after)]
     if peaks[1] > peaks[0] or new.allocator - old.allocator > _NEGLIGIBLE * before.required(device):
         return False
-    if before.step.framework == "onnx" and old.allocator - new.allocator >= _WORTHWHILE * old.allocator:
+    if before.step.origin.framework == "onnx" and old.allocator - new.allocator >= _WORTHWHILE * old.allocator:
         return True  # session options change the arena, not the tensors
     return peaks[0] - peaks[1] >= _WORTHWHILE * peaks[0] or bool(after.fits_on(device) and not before.fits_on(device))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from floodmark.advice.change import Change, with_edit
 from floodmark.advice.keras_code import code_for
 from floodmark.advice.schedules import Chain, Link, Schedule
-from floodmark.analysis import Analysis
-from floodmark.analyzer.step import Layer
-from floodmark.analyzer.timing import times
+from floodmark.analysis import Analysis, backend_of
+from floodmark.analyzer.graph.step import Layer
+from floodmark.analyzer.timing.estimate import times
 from floodmark.frontends.keras.edits import Recompute
 
 REBUILDABLE = ("Functional", "Sequential")  # the models whose wiring is known
@@ -101,19 +101,19 @@ class Recomputation:
     def _change(self, schedule: Schedule) -> Change:
         step, layers = self._analysis.step, self._repeated(schedule)
         names = [layer.name.rpartition("/")[2] for layer in self._layers]
-        edit = Recompute(tuple((names[a], names[b - 1]) for a, b in schedule.stretches), step.compile_arguments)
+        edit = Recompute(tuple((names[a], names[b - 1]) for a, b in schedule.stretches), step.trainer.compile_arguments)
         cost = "time: those layers run forward twice"
-        if step.backend == "tensorflow" and any(layer.type == "BatchNormalization" for layer in layers):
+        if backend_of(step).has_graph_mode and any(layer.type == "BatchNormalization" for layer in layers):
             cost += ", and batch normalization updates its averages twice"
         title = f"Recompute the activations of {len(layers):,} layers, from {layers[0].name} to {layers[-1].name}"
-        code = code_for(edit, step.backend)
+        code = code_for(edit, step.origin.backend)
         return Change("recompute", title, cost, 1, code, with_edit(edit), tuple(x.name for x in layers))
 
 
 def recomputation_for(analysis: Analysis) -> Recomputation | None:
     """None where the model cannot be cut into stretches."""
     step = analysis.step
-    if step.mode != "training" or not step.editable or step.layers[0].type not in REBUILDABLE:
+    if step.mode != "training" or not step.origin.editable or step.layers[0].type not in REBUILDABLE:
         return None
     return Recomputation(analysis) if len(_outermost(step.layers)) > 1 else None
 

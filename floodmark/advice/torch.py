@@ -1,7 +1,6 @@
 """Changes to the step that floodmark writes around a torch.nn.Module."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from floodmark.advice.change import Change, half_type
 from floodmark.analysis import Analysis
@@ -11,13 +10,13 @@ def changes(analysis: Analysis) -> Iterator[Change]:
     if analysis.stage:  # a step that a program writes itself cannot be traced again
         return
     card, trains = analysis.settings.card, analysis.step.mode == "training"
-    if not analysis.settings.precision:
+    if not analysis.settings.changes.precision:
         half = half_type(card)
         code = f'with torch.autocast("{"cuda" if card else "cpu"}", torch.{half}):\n    outputs = model(inputs)'
         code += "  # and the loss" if trains else ""
         cost = "less precise activations" + ("; needs a torch.amp.GradScaler" if trains and half == "float16" else "")
-        yield Change("precision", f"Autocast to {half}", cost, 2, code, lambda x: replace(x, precision=f"mixed_{half}"))
-    if trains and analysis.step.optimizer != "SGD":
+        yield Change("precision", f"Autocast to {half}", cost, 2, code, lambda x: x.having(precision=f"mixed_{half}"))
+    if trains and analysis.step.trainer.optimizer != "SGD":
         code = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)"
         cost = "trains differently: tune the learning rate again"
-        yield Change("optimizer", "Use SGD, which keeps no slots", cost, 2, code, lambda x: replace(x, optimizer="sgd"))
+        yield Change("optimizer", "Use SGD, which keeps no slots", cost, 2, code, lambda x: x.having(optimizer="sgd"))

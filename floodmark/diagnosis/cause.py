@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import GPU, HOST, Device
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.units import GIB, format_bytes
 from floodmark.diagnosis.wording import MEMORY, OTHER_USERS, owner
 from floodmark.explain.axes import Axes

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.cards import card_of_size, find_card, reserve_bytes
-from floodmark.analyzer.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.cards import card_of_size, find_card, reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
 from floodmark.diagnosis import wording
@@ -26,7 +26,6 @@ from floodmark.diagnosis.cause import (
 from floodmark.diagnosis.matching import Match, find_tensor, is_whole_dataset, logged_batch
 from floodmark.explain.explanation import explain
 from floodmark.explain.live import held_at_peak
-from floodmark.frontends.backends import choose_backend
 from floodmark.frontends.logs.failure import Failure
 from floodmark.frontends.source import Source
 from floodmark.report.record import SCHEMA
@@ -101,7 +100,9 @@ def diagnose_failure(failure: Failure, source: Source | None, settings: Settings
     on_cpu = cpu_chosen or (failure.kind == "onnxruntime" and not settings.card)
     device = failure.device or (HOST if on_cpu else GPU)
     if source is None:
-        found = _Findings(_without_model(failure, device), fits=run(None, settings).fits if settings.dataset else None)
+        found = _Findings(
+            _without_model(failure, device), fits=run(None, settings).fits if settings.host.dataset else None
+        )
     else:
         found = _with_model(failure, device, source, settings)
     tensor = [wording.of_match(found.match)] if found.match else []
@@ -149,7 +150,7 @@ def _with_model(failure: Failure, device: Device, source: Source, given: Setting
         known = known if known.category or failure.kind == "array" else None
     if shape and not match and not known and (batch := logged_batch(step, shape)):
         with suppress(FloodmarkError):  # the model's batch may be fixed
-            analysis = run(source, replace(settings, batch=batch))
+            analysis = run(source, settings.having(batch=batch))
             match = find_tensor(analysis.step, failure)
             notes.append(f"The log's tensor is one of batch {batch:,}, not {step.batch:,}, so that batch is analysed.")
     cause = known or _cause(analysis, failure, device, capacity)
@@ -160,7 +161,7 @@ def _with_model(failure: Failure, device: Device, source: Source, given: Setting
         )
     if match and cause.layers and not set(match.layers) & set(cause.layers):
         cause.sentences.insert(0, "That tensor only came last: the memory was full before it.")
-    judged = given.card is not None or given.host_memory is not None
+    judged = given.card is not None or given.host.host_memory is not None
     return _Findings(cause, match, analysis.fits if judged else None, notes + analysis.step.assumptions, warnings)
 
 
@@ -187,21 +188,17 @@ def _as_logged(
     settings = given
     notes: list[str] = []
     if device == HOST:
-        return settings, given.host_memory, notes
+        return settings, given.host.host_memory, notes
     card = given.card or _logged_card(failure)
     if not given.card:
         settings = replace(settings, card=card or _card_with_pool(failure.pool))
         basis = "as in the log" if card else "by the log's limit" if failure.pool else "since the log names none"
         notes.append(f"The card is taken to be a {settings.card and settings.card.name}, {basis} (see --device).")
-    if not given.runtime and failure.kind == "tensor" and _is_on_tensorflow(source, given):
+    runtimes = source.offer(replace(given, stage=None)).limited.get("runtime", ())
+    if not given.runtime and failure.kind == "tensor" and "tensorflow" in runtimes:
         settings = replace(settings, runtime="tensorflow")
         notes.append("The error is in the words of TensorFlow's own executor, so --runtime tensorflow is taken.")
     return settings, card.memory_bytes if card else None, notes
-
-
-def _is_on_tensorflow(source: Source, settings: Settings) -> bool:
-    own = getattr(source, "backend", None) or settings.backend
-    return source.framework == "keras" and choose_backend(own) == "tensorflow"
 
 
 def _logged_card(failure: Failure) -> Card | None:

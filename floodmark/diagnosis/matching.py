@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 
-from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.step import Layer, Step
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.frontends.logs.failure import Failure, Request
 
 # What a tensor is to its layers, whose names go in the braces.

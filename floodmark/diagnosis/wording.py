@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from floodmark.analyzer.devices import GPU, HOST, Device
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.units import format_bytes
 from floodmark.diagnosis.matching import Match
 from floodmark.explain.causes import names

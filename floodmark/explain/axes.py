@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from floodmark.analyzer.graph import Shape
-from floodmark.analyzer.step import Layer, Step
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.analyzer.units import BITS
 from floodmark.explain.live import Held
 
@@ -59,10 +59,10 @@ class Axes:
         tokens = {x.shape for x in self.step.graph.inputs if x.category == "inputs" and "int" in x.dtype}
         shapes = self.step.input_shapes.values()
         lengths = {s[1]: STEPS for s in shapes if len(s) == 3 or (len(s) == 2 and s in tokens) if s[1] > 1}
-        if self.step.framework == "onnx":
+        if self.step.origin.framework == "onnx":
             symbols = self.step.dims.items()
             lengths |= {size: STEPS for name, size in symbols if size > 1 and any(w in name for w in _LENGTH_WORDS)}
-        of_generation = self.step.prompt, self.step.positions_used - 1, self.step.positions_used
+        of_generation = self.step.tokens.prompt, self.step.tokens.positions_used - 1, self.step.tokens.positions_used
         return lengths | {size: STEPS for size in of_generation if size > 1 and self.step.mode == "generation"}
 
     @cached_property
@@ -152,7 +152,7 @@ class Axes:
         if names == [BATCH, "", STEPS, STEPS]:
             names[1] = "heads"
         elif len(held.shape) == 4 and names[0] == BATCH and not self.input_lengths and not any(names[1:]):
-            first = self.step.framework in ("onnx", "torch")
+            first = self.step.origin.framework != "keras" and self.step.runtime in ("onnxruntime", "torch_eager")
             layer = self.layers.get(held.layer)
             if first or (layer and layer.output_shape == held.shape):
                 names[1:4] = ("channels", "height", "width") if first else ("height", "width", "channels")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from floodmark.analyzer.step import Layer
-from floodmark.analyzer.timeline import IN_FLIGHT
+from floodmark.analysis import backend_of
+from floodmark.analyzer.graph.step import Layer
+from floodmark.analyzer.schedule.timeline import IN_FLIGHT
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import STEPS, Axes
 from floodmark.explain.live import FOR_SAMPLING, Held
@@ -91,10 +92,10 @@ def _generation(live: LiveSet) -> Iterator[str]:
     step, cache = live.axes.step, live.where(lambda item: item.category == "cache")
     if step.mode != "generation":
         return
-    rate = f"{format_bytes(step.cache_bytes_per_token)} for each token of each sequence"
-    whole = step.batch * step.positions_used * step.cache_bytes_per_token
+    rate = f"{format_bytes(step.tokens.cache_bytes_per_token)} for each token of each sequence"
+    whole = step.batch * step.tokens.positions_used * step.tokens.cache_bytes_per_token
     yield (
-        f"The key-value cache takes {rate}: {step.batch:,} x {step.positions_used:,} tokens make "
+        f"The key-value cache takes {rate}: {step.batch:,} x {step.tokens.positions_used:,} tokens make "
         f"{format_bytes(whole)}. With its copies, and any cache of an encoder's output, it holds {live.amount(cache)}."
     )
     logits = live.where(lambda item: item.kept_for == FOR_SAMPLING and item.shape[1:2] != (1,))
@@ -152,7 +153,7 @@ def _softmax(live: LiveSet) -> Iterator[str]:
 
 
 def _one_hot_labels(live: LiveSet) -> Iterator[str]:
-    loss = (live.axes.step.loss or "").lower()
+    loss = (live.axes.step.trainer.loss or "").lower()
     labels = live.where(lambda h: h.life.tensor.role == "labels" and len(h.shape) > 1)
     if "categorical" in loss and "sparse" not in loss and live.share(labels) >= _WORTH_NAMING:
         yield (
@@ -206,7 +207,7 @@ def _timesteps(live: LiveSet) -> Iterator[str]:
         )
     elif live.share(states) >= _WORTH_NAMING:
         steps = max(item.count for item in states)
-        if live.axes.step.backend == "torch":  # the timesteps that were really traced have rows of their own
+        if backend_of(live.axes.step).is_eager:  # the timesteps that were really traced have rows of their own
             steps = min((n for item in states for n in live.axes.lengths(item.layer) if n >= steps), default=steps)
         yield (
             f"{names(item.layer for item in states)} keeps the state of each of {steps:,} timesteps"
@@ -216,7 +217,7 @@ def _timesteps(live: LiveSet) -> Iterator[str]:
 
 def _is_stack_of_weights(live: LiveSet, item: Held) -> bool:
     step = live.axes.step  # JAX's scan reads its weights from outside the loop
-    if item.category in ("weights", "optimizer_state") or step.runtime != "xla" or step.backend == "jax":
+    if item.category in ("weights", "optimizer_state") or step.runtime != "xla" or not backend_of(step).has_graph_mode:
         return False
     if live.axes.is_weight_shaped(item):
         return item.count > 1 and not live.layer(item.layer).wraps

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import BATCH, STEPS, Axes
 from floodmark.explain.causes import LiveSet, causes, is_timesteps, sequence_gradients, total
@@ -103,7 +103,7 @@ def _largest_layers(live: LiveSet) -> Iterator[str]:
 
 
 def _growth(analysis: Analysis, live: LiveSet, device: Device) -> Iterator[str]:
-    if not (analysis.step.framework and analysis.step.layers) or live.held[0].category == "dataset":
+    if not (analysis.step.origin.framework and analysis.step.layers) or live.held[0].category == "dataset":
         return
     per_step = {id(item) for item in sequence_gradients(live)}
     by_batch: Counter[int] = Counter()

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import CATEGORIES, Category, Op, Shape, TensorRole
-from floodmark.analyzer.timeline import IN_FLIGHT, Lifetime
+from floodmark.analyzer.graph.ops import CATEGORIES, Category, Op, Shape, TensorRole
+from floodmark.analyzer.hardware.devices import Device
+from floodmark.analyzer.schedule.timeline import IN_FLIGHT, Lifetime
 
 FOR_SAMPLING = "choosing the next token"
 
@@ -93,7 +93,7 @@ def written_out_layers(analysis: Analysis) -> set[str]:
 
 
 def why_spent_ones_stay(analysis: Analysis) -> str:
-    is_eager = analysis.step.backend and analysis.step.runtime.endswith("eager")
+    is_eager = analysis.step.origin.backend and analysis.step.runtime.endswith("eager")
     return "code that still refers to it" if is_eager else "a later reader or reuse of its buffer"
 
 

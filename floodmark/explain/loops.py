@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.graph import Op, Shape
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.timeline import IN_FLIGHT, Lifetime
+from floodmark.analyzer.graph.ops import Op, Shape
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.schedule.timeline import IN_FLIGHT, Lifetime
 from floodmark.analyzer.units import format_bytes
 
 _RECURRENT = ("LSTM", "GRU", "RNN", "Bidirectional")
@@ -62,10 +62,10 @@ def _lengths(step: Step) -> dict[str, int]:
     for op in step.graph.ops:
         if op.phase == "forward" and not op.role and op.trips > 1:
             lengths[op.layer] = max(lengths.get(op.layer, 0), op.trips)
-        elif step.framework == "onnx" and op.type in _RECURRENT and op.inputs[0].shape[0] > 1:
+        elif step.origin.framework == "onnx" and op.type in _RECURRENT and op.inputs[0].shape[0] > 1:
             lengths[op.layer] = op.inputs[0].shape[0]
     shapes = {layer.name: layer.output_shape for layer in step.layers} | dict(step.input_shapes)
-    for layer in step.layers if step.framework == "keras" else ():
+    for layer in step.layers if step.origin.framework == "keras" else ():
         if layer.name not in lengths and (layer.unrolled or any(kind in layer.type for kind in _RECURRENT)):
             sources = (*map(shapes.get, layer.fed_by), layer.output_shape, *step.input_shapes.values())
             if shape := next((shape for shape in sources if shape and len(shape) > 2 and shape[1] > 1), None):

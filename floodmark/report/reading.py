@@ -1,16 +1,12 @@
 """Checks a report that is read back, so that nothing fails later for a missing or mistyped value."""
 
-import json
-import reprlib
 from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
-from jsonschema import Draft202012Validator, validators
+import msgspec
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.report.record import SCHEMA, from_json
+from floodmark.report.record import ALWAYS_LISTED, SCHEMA, Record
 from floodmark.report.result import copied
 
 _WAY_OUT = "Give the parsed output of floodmark analyze --json, whole and unchanged."
@@ -28,29 +24,22 @@ def checked_report(data: object) -> dict[str, Any]:
         raise FloodmarkError(f"This report has schema {report['schema']}, not {SCHEMA}. Upgrade floodmark.")
     if "devices" not in report and report.keys() & {"for", "advice", "failed_bytes", "before"}:
         raise FloodmarkError(f"This is the output of another floodmark command. {_WAY_OUT}")
-    if fault := next(_faults(report), None) or next(_contradictions(report), None):
+    try:
+        fault = next(_contradictions(msgspec.convert(report, Record)), None)
+    except msgspec.ValidationError as error:
+        fault = f"{error!s:.300}"
+    if fault:
         raise FloodmarkError(f"This report is damaged: {fault}. {_WAY_OUT}")
     return report
 
 
-@cache
-def _validator() -> Any:
-    """It takes no float for an integer: a size that has passed through one may have lost digits."""
-    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
-    schema = json.loads(files(__package__).joinpath("schema.json").read_bytes())
-    return validators.extend(Draft202012Validator, type_checker=types)(schema)  # type: ignore[no-untyped-call]
-
-
-def _faults(report: dict[str, Any]) -> Iterator[str]:
-    for error in _validator().iter_errors(report):
-        path = "report" + "".join(f"[{key!r}]" for key in error.absolute_path)
-        yield f"at {path}, {error.message.replace(repr(error.instance), reprlib.repr(error.instance))}"
-
-
-def _contradictions(report: dict[str, Any]) -> Iterator[str]:
-    """What a schema cannot say."""
-    record = from_json(report)
+def _contradictions(record: Record) -> Iterator[str]:
+    """What the types cannot say."""
+    if record.mode == "generation" and None in (record.prompt, record.new_tokens, record.cache_bytes_per_token):
+        yield "it is of a generation, and lacks its lengths"
     for device, use in record.devices.items():
+        if missing := [category for category in ALWAYS_LISTED if category not in use.breakdown]:
+            yield f"the {device.name}'s breakdown lacks {missing[0]}"
         if max(use.timeline) != use.peak_bytes or sum(use.breakdown.values()) != use.peak_bytes:
             yield f"the {device.name}'s timeline, breakdown and peak_bytes disagree"
         if use.required_bytes != use.allocator_bytes + use.reserve_bytes:
@@ -58,7 +47,7 @@ def _contradictions(report: dict[str, Any]) -> Iterator[str]:
         if use.fits != (None if use.capacity_bytes is None else use.required_bytes <= use.capacity_bytes):
             yield f"the {device.name}'s verdict does not follow from its capacity"
     for key in ("peak_bytes", "peak_range_bytes", "required_bytes", "breakdown"):
-        if report[key] != getattr(record.compute, key):
+        if getattr(record, key) != getattr(record.compute, key):
             yield f"its {key} is not that of the compute device"
     verdicts = [use.fits for use in (*record.devices.values(), *(record.stages or ())) if use.fits is not None]
     if record.fits != (all(verdicts) if verdicts else None):

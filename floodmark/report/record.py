@@ -1,145 +1,192 @@
-"""A report as typed values. The JSON, the text and the page are drawn from these; schema.json describes the JSON."""
+"""The one definition of a report. It gives the JSON, its schema and its reader; the text and page are drawn from it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
-from floodmark.analyzer.devices import DEVICES, HOST, Device
-from floodmark.analyzer.graph import Category, Phase, Shape
-from floodmark.analyzer.runtime import Part
-from floodmark.explain.loops import Loop
+from msgspec import Meta, Struct, field
 
-SCHEMA = 1
+from floodmark.analyzer.graph.ops import Category, Phase
+from floodmark.analyzer.graph.step import Mode
+from floodmark.analyzer.hardware.devices import DEVICES, HOST, Device, DeviceName
+
+SCHEMA: Literal[1] = 1
 Json = dict[str, Any]
+Natural = Annotated[int, Meta(ge=0)]
+Range = Annotated[tuple[Natural, Natural], Meta(description="Low and high, where ops may run in several orders.")]
+ALWAYS_LISTED = ["weights", "optimizer_state", "inputs", "activations", "gradients", "scratch", "dataset"]
+Breakdown = Annotated[
+    dict[Category, Natural],
+    Meta(
+        description="Adds up to peak_bytes. Only a generation has `cache`.",
+        extra_json_schema={"required": ALWAYS_LISTED},
+    ),
+]
 
 
-class DeviceUse(NamedTuple):
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Row(Struct, omit_defaults=True):
+    pass
+
+
+class Point(Row, gc=False):
+    step: Natural
+    phase: Phase
+    bytes: Natural
+
+
+class DeviceUse(Row, dict=True):
     name: str
-    peak_bytes: int
-    peak_range_bytes: tuple[int, int]
-    allocator_bytes: int
-    reserve_bytes: int
-    required_bytes: int
-    capacity_bytes: int | None
-    fits: bool | None
-    close: bool
-    breakdown: dict[Category, int]
-    timeline: list[int]  # live bytes during each step
+    peak_bytes: Natural
+    peak_range_bytes: Range
+    allocator_bytes: Annotated[Natural, about("What serving the range's high end takes.")]
+    reserve_bytes: Annotated[Natural, about("A GPU's context and reserve, or the process.")]
+    required_bytes: Annotated[Natural, about("allocator_bytes plus reserve_bytes.")]
+    capacity_bytes: Natural | None
+    fits: Annotated[bool | None, about("Whether required_bytes is at most capacity_bytes.")]
+    close: Annotated[bool, about("Whether a real run may go either way.")]
+    breakdown: Breakdown
+    points: Annotated[list[Point], Meta(min_length=1)] = field(name="timeline")
+
+    @cached_property
+    def timeline(self) -> list[int]:
+        """The live bytes during each step."""
+        return [point.bytes for point in self.points]
 
     @property
     def peak_step(self) -> int:
         return self.timeline.index(self.peak_bytes)
 
 
-class LayerRow(NamedTuple):
+class LayerRow(Row):
     name: str
     type: str
-    device: str
-    weight_bytes: int
-    output_bytes: int
-    bytes_at_peak: int
-    bytes_at_host_peak: int | None = None  # where the step computes on a card
+    device: DeviceName
+    weight_bytes: Natural
+    output_bytes: Natural
+    bytes_at_peak: Annotated[Natural, about("With its weights, their state and gradients.")]
+    bytes_at_host_peak: Annotated[Natural | None, about("The same for the host, beside a card.")] = None
 
     def held_on(self, device: Device, compute: Device) -> int:
         return self.bytes_at_peak if device == compute else self.bytes_at_host_peak or 0
 
-    def to_json(self) -> Json:
-        return {key: value for key, value in self._asdict().items() if value is not None}
 
-
-class OpRow(NamedTuple):
+class OpRow(Row):
     name: str
     type: str
     layer: str
     phase: Phase
-    device: str
-    output_bytes: int
-    scratch_bytes: int
-    live_bytes: int
+    device: DeviceName
+    output_bytes: Natural
+    scratch_bytes: Natural
+    live_bytes: Natural
 
 
-class TensorRow(NamedTuple):
+class TensorRow(Row):
     name: str
     layer: str
-    device: str
+    device: DeviceName
     category: Category
-    bytes: int
-    buffer: int
-    first: int
-    last: int
+    bytes: Natural
+    buffer: Annotated[Natural, about("Tensors with one number follow each other in one allocation.")]
+    first: Annotated[Natural, about("The first step at which it is alive, from 0.")]
+    last: Natural
 
 
-class PeakRow(NamedTuple):
+class PeakRow(Row):
     name: str
     layer: str
     op: str
-    shape: Shape
+    shape: tuple[Natural, ...]
     dtype: str
-    copies: int  # "count" in the JSON; a tuple has a method of that name
-    bytes: int
+    count: Annotated[Natural, about("Like tensors, such as one for each timestep.")]
+    bytes: Annotated[Natural, about("Of all of them.")]
     category: Category
     kept_for: str
 
-    def to_json(self) -> Json:
-        row = {**self._asdict(), "shape": list(self.shape)}
-        return {"count" if key == "copies" else key: value for key, value in row.items()}
 
-
-class StageRow(NamedTuple):
-    number: int
-    kind: str
-    file: str
-    line: int
-    batch: int
-    peak_bytes: int
-    required_bytes: int
+class StageRow(Row):
+    number: Annotated[Natural, about("For --stage, from 1.")]
+    kind: Annotated[str, about("training, validation, evaluation, prediction, prefill or decode.")]
+    file: Annotated[str, about("For a notebook, with the number of the code cell in brackets.")]
+    line: Natural
+    batch: Natural
+    peak_bytes: Natural
+    required_bytes: Natural
     fits: bool | None
 
 
-class Generated(NamedTuple):
-    prompt: int
-    new_tokens: int
-    cache_bytes_per_token: int
+class LoopRow(Row):
+    layer: str
+    steps: Natural
+    bytes_per_step: Annotated[Natural, about("What one more timestep leaves alive for later ops.")]
+    first: Annotated[Natural, about("The timeline's step at which its forward pass starts.")]
+    last: Natural
 
 
-class OrderUsed(NamedTuple):
-    kind: str
-    exact: bool | None
-    lower_bound_bytes: int | None
-    runtime_peak_bytes: int
-    nodes: list[str]
+class PartRow(Row):
+    name: str
+    weight_bytes: Natural
+    loaded_bytes: Annotated[Natural, about("What making its session adds, on the compute device.")]
+    running_bytes: Annotated[Natural, about("What its runs add to that.")]
 
 
-@dataclass(frozen=True)
-class Record:
-    mode: str
-    batch: int
-    gpus: int
-    dims: dict[str, int]
-    backend: str | None
+class OrderUsed(Row):
+    kind: Literal["minimal", "given"]
+    exact: Annotated[bool | None, about("Whether no order has a lower peak; null for a given one.")]
+    lower_bound_bytes: Annotated[Natural | None, about("No order peaks below this.")]
+    runtime_peak_bytes: Annotated[Natural, about("The peak in the runtime's own order.")]
+    nodes: Annotated[list[str], about("The graph's op nodes, in order.")]
+
+
+class Record(Row, kw_only=True, dict=True):
+    """The output of floodmark analyze --json."""
+
+    schema: Literal[1]
+    model: Annotated[str | None, about("Keras's name for it.")] = None
+    mode: Mode
+    batch: Natural
+    dims: Annotated[dict[str, int], about("The values of symbolic dimensions or a builder's arguments.")]
+    prompt: Annotated[Natural | None, about("In a generation, the tokens of the prefill.")] = None
+    new_tokens: Annotated[Natural | None, about("And its decoding steps.")] = None
+    cache_bytes_per_token: Annotated[Natural | None, about("One token of one sequence: all layers, one copy.")] = None
+    backend: Annotated[str | None, about("Keras's, or the framework of a plain module or function.")] = None
     runtime: str
     runtime_version: str
-    parameters: int
-    fits: bool | None
-    transfer_bytes: int
-    recomputed_bytes: int
-    devices: dict[Device, DeviceUse]
-    phases: list[Phase]  # of each step
+    parameters: Annotated[Natural, about("The model's, not the optimizer's.")]
+    peak_bytes: Annotated[Natural, about("Live tensor bytes at the peak on the compute device.")]
+    peak_range_bytes: Range
+    fits: Annotated[bool | None, about("On every device that has a capacity; null where none has.")]
+    required_bytes: Annotated[Natural, about("The memory that the compute device must have.")]
+    transfer_bytes: Annotated[Natural, about("Copied between devices in one step.")]
+    breakdown: Breakdown
+    uses: Annotated[dict[DeviceName, DeviceUse], Meta(min_length=1)] = field(name="devices")
     layers: list[LayerRow]
-    ops: list[OpRow] | None
-    tensors: list[TensorRow] | None
-    at_peak: list[PeakRow]
-    at_host_peak: list[PeakRow] | None  # where only the host runs out
-    loops: list[Loop]
-    model: str | None  # its name
-    order: OrderUsed | None
-    stages: list[StageRow] | None
-    stage: int | None  # the number of the one that the rest describes
-    generated: Generated | None
-    parts: list[Part] | None
+    loops: list[LoopRow] | None = None
+    ops: Annotated[list[OpRow] | None, about("With --by op, in order.")] = None
+    tensors: Annotated[list[TensorRow] | None, about("With --by tensor, in the order in which they are made.")] = None
+    stages: Annotated[list[StageRow] | None, about("Each distinct step that a program runs. All must fit.")] = None
+    parts: Annotated[list[PartRow] | None, about("Of a folder, the models that stay loaded together.")] = None
+    at_peak: Annotated[list[PeakRow], about("Largest first.")]
+    at_host_peak: Annotated[list[PeakRow] | None, about("As at_peak, where only the host runs out.")] = None
+    order: Annotated[OrderUsed | None, about("Present where the order is not the runtime's own.")] = None
+    stage: Annotated[Natural | None, about("The number of the one that the rest describes.")] = None
+    gpus: Annotated[int, Meta(ge=1, description="That share the batch. `devices.gpu` is the fullest.")] = 1
+    recomputed_bytes: Annotated[Natural, about("Of the tensors that XLA, short of memory, makes twice.")] = 0
     explanation: list[str]
     assumptions: list[str]
     warnings: list[str]
+
+    @cached_property
+    def devices(self) -> dict[Device, DeviceUse]:
+        return {DEVICES[name]: use for name, use in self.uses.items()}
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        """Of each step."""
+        return [point.phase for point in self.compute.points]
 
     @property
     def device(self) -> Device:
@@ -153,95 +200,8 @@ class Record:
     @property
     def leading_device(self) -> Device:
         """The one to show first: where the step computes, unless only the host runs out."""
-        return HOST if self.at_host_peak is not None else self.device
+        return HOST if self.at_host_peak is not None and HOST in self.devices else self.device
 
     @property
     def leading(self) -> DeviceUse:
         return self.devices[self.leading_device]
-
-
-def to_json(record: Record) -> Json:
-    compute = record.compute
-    listed: Json = {"loops": record.loops, "ops": record.ops, "tensors": record.tensors, "stages": record.stages}
-    listed["parts"] = record.parts
-    return {
-        "schema": SCHEMA,
-        **({"model": record.model} if record.model else {}),
-        "mode": record.mode,
-        "batch": record.batch,
-        "dims": record.dims,
-        **(record.generated._asdict() if record.generated else {}),
-        **({"backend": record.backend} if record.backend else {}),
-        "runtime": record.runtime,
-        "runtime_version": record.runtime_version,
-        "parameters": record.parameters,
-        "peak_bytes": compute.peak_bytes,
-        "peak_range_bytes": compute.peak_range_bytes,
-        "fits": record.fits,
-        "required_bytes": compute.required_bytes,
-        "transfer_bytes": record.transfer_bytes,
-        "breakdown": compute.breakdown,
-        "devices": {device.name: _device_json(use, record.phases) for device, use in record.devices.items()},
-        "layers": [row.to_json() for row in record.layers],
-        **{key: [row._asdict() for row in rows] for key, rows in listed.items() if rows is not None},
-        "at_peak": [row.to_json() for row in record.at_peak],
-        **(
-            {"at_host_peak": [row.to_json() for row in on_host]} if (on_host := record.at_host_peak) is not None else {}
-        ),
-        **({"order": record.order._asdict()} if record.order else {}),
-        **({"stage": record.stage} if record.stage else {}),
-        **({"gpus": record.gpus} if record.gpus > 1 else {}),
-        **({"recomputed_bytes": record.recomputed_bytes} if record.recomputed_bytes else {}),
-        "explanation": record.explanation,
-        "assumptions": record.assumptions,
-        "warnings": record.warnings,
-    }
-
-
-def from_json(data: Json) -> Record:
-    """`data` must follow the schema. Keys of later versions are left out."""
-    devices = {
-        DEVICES[name]: _row(DeviceUse, {**use, "timeline": [point["bytes"] for point in use["timeline"]]})
-        for name, use in data["devices"].items()
-    }
-    plain = ("mode", "batch", "dims", "runtime", "runtime_version", "parameters", "fits", "transfer_bytes")
-    return Record(
-        **{key: data[key] for key in (*plain, "explanation", "assumptions", "warnings")},
-        backend=data.get("backend"),
-        gpus=data.get("gpus", 1),
-        recomputed_bytes=data.get("recomputed_bytes", 0),
-        devices=devices,
-        phases=[point["phase"] for point in next(iter(data["devices"].values()))["timeline"]],
-        layers=_rows(LayerRow, (LayerRow._field_defaults | row for row in data["layers"])),
-        ops=_rows(OpRow, data["ops"]) if "ops" in data else None,
-        tensors=_rows(TensorRow, data["tensors"]) if "tensors" in data else None,
-        at_peak=_peak_rows(data["at_peak"]),
-        at_host_peak=_peak_rows(data["at_host_peak"]) if "at_host_peak" in data and HOST in devices else None,
-        loops=_rows(Loop, data.get("loops", ())),
-        model=data.get("model"),
-        order=_row(OrderUsed, data["order"]) if "order" in data else None,
-        stages=_rows(StageRow, data["stages"]) if "stages" in data else None,
-        stage=data.get("stage"),
-        generated=_row(Generated, data) if data["mode"] == "generation" else None,
-        parts=_rows(Part, data["parts"]) if "parts" in data else None,
-    )
-
-
-def _peak_rows(rows: list[Json]) -> list[PeakRow]:
-    return _rows(PeakRow, ({**row, "copies": row["count"]} for row in rows))
-
-
-def _device_json(use: DeviceUse, phases: list[Phase]) -> Json:
-    points = [{"step": step, "phase": phases[step], "bytes": size} for step, size in enumerate(use.timeline)]
-    return {**use._asdict(), "timeline": points}
-
-
-_Row = TypeVar("_Row", DeviceUse, LayerRow, OpRow, TensorRow, PeakRow, StageRow, OrderUsed, Generated, Part, Loop)
-
-
-def _row(kind: type[_Row], data: Json) -> _Row:
-    return kind._make(data[field] for field in kind._fields)
-
-
-def _rows(kind: type[_Row], rows: Iterable[Json]) -> list[_Row]:
-    return [_row(kind, row) for row in rows]

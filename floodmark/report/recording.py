@@ -2,23 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 
 from floodmark.analysis import Analysis, StageOutcome
 from floodmark.analyzer.collector import collector_paused
-from floodmark.analyzer.devices import HOST, Device
+from floodmark.analyzer.graph.placement import COPIES, layer_devices
+from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.analyzer.orders.ordering import Ordering
-from floodmark.analyzer.placement import COPIES, layer_devices
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.explanation import explain, which_memory
 from floodmark.explain.live import Held, held_at_peak
 from floodmark.explain.loops import loops_of, sentences
 from floodmark.report.record import (
+    SCHEMA,
     DeviceUse,
-    Generated,
     LayerRow,
+    LoopRow,
     OpRow,
     OrderUsed,
+    PartRow,
     PeakRow,
+    Point,
     Record,
     StageRow,
     TensorRow,
@@ -32,32 +36,40 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
     held, generates = held_at_peak(analysis, analysis.device), step.mode == "generation"
     on_host = held_at_peak(analysis, HOST) if analysis.device.is_gpu else None
     loops = loops_of(analysis)
+    uses = {device.name: _device(analysis, device) for device in sorted(execution.demands)}
+    compute = uses[analysis.device.name]
     return Record(
+        schema=SCHEMA,
+        peak_bytes=compute.peak_bytes,
+        peak_range_bytes=compute.peak_range_bytes,
+        required_bytes=compute.required_bytes,
+        breakdown=compute.breakdown,
         mode=step.mode,
         batch=analysis.batch,
         gpus=analysis.gpus,
         dims=dict(step.dims),
-        backend=step.backend,
+        backend=step.origin.backend,
         runtime=step.runtime,
-        runtime_version=step.runtime_version,
+        runtime_version=step.origin.runtime_version,
         parameters=step.parameters,
         fits=analysis.fits,
         transfer_bytes=execution.transfer_bytes,
         recomputed_bytes=execution.recomputed_bytes,
-        devices={device: _device(analysis, device) for device in sorted(execution.demands)},
-        phases=[op.phase for op in execution.timeline.steps],
+        uses=uses,
         layers=_layers(analysis, held, on_host),
         ops=op_rows(analysis) if with_ops else None,
         tensors=_tensors(analysis) if with_tensors else None,
         at_peak=[peak_row(item) for item in held],
         at_host_peak=[peak_row(x) for x in on_host or ()] if analysis.critical_device != analysis.device else None,
-        loops=loops,
+        loops=[LoopRow(*loop) for loop in loops],
         model=_name(analysis),
         order=_order(analysis.ordering) if analysis.ordering else None,
         stages=[_stage(outcome) for outcome in analysis.stages] or None,
         stage=analysis.settings.stage,
-        generated=Generated(step.prompt, step.new_tokens, step.cache_bytes_per_token) if generates else None,
-        parts=execution.parts or None,
+        prompt=step.tokens.prompt if generates else None,
+        new_tokens=step.tokens.new_tokens if generates else None,
+        cache_bytes_per_token=step.tokens.cache_bytes_per_token if generates else None,
+        parts=[PartRow(*part) for part in execution.parts] or None,
         explanation=[*which_memory(analysis), *explain(analysis, held), *sentences(loops, step.mode == "training")],
         assumptions=[*step.assumptions, *(card.notes if card else ()), *execution.assumptions],
         warnings=[*step.warnings, *execution.warnings, *_too_long(analysis), *_close_calls(analysis)],
@@ -97,7 +109,7 @@ def _device(analysis: Analysis, device: Device) -> DeviceUse:
         fits=analysis.fits_on(device),
         close=analysis.is_close(device),
         breakdown=breakdown,
-        timeline=timeline.live_bytes(device),
+        points=list(map(Point, count(), (op.phase for op in timeline.steps), timeline.live_bytes(device))),
     )
 
 
@@ -116,7 +128,7 @@ def _layers(analysis: Analysis, held: list[Held], on_host: list[Held] | None) ->
     for op in steps:
         if op.type not in COPIES:
             made[op.layer, op.plan.device] += 1 + sum(tensor.nbytes for tensor in op.outputs)
-    moved = layer_devices((layer.name for layer in analysis.step.layers), analysis.settings.place)
+    moved = layer_devices((layer.name for layer in analysis.step.layers), analysis.settings.spread.place)
     rows = []
     for layer in analysis.step.layers:
         name = layer.name
@@ -131,7 +143,7 @@ def _name(analysis: Analysis) -> str | None:
     step, stage = analysis.step, analysis.stage
     if stage and stage.place.file:
         return stage.place.file
-    return ", ".join(step.sessions) or (step.layers[0].name if step.layers and step.backend else None)
+    return ", ".join(step.sessions) or (step.layers[0].name if step.layers and step.origin.backend else None)
 
 
 def _tensors(analysis: Analysis) -> list[TensorRow]:
@@ -154,7 +166,7 @@ def _order(ordering: Ordering) -> OrderUsed:
 
 
 def _too_long(analysis: Analysis) -> Iterator[str]:
-    if 0 < (limit := analysis.step.positions) < (used := analysis.step.positions_used):
+    if 0 < (limit := analysis.step.tokens.positions) < (used := analysis.step.tokens.positions_used):
         yield f"This takes {used:,} positions, past the model's own limit of {limit:,}. No memory helps with that."
 
 

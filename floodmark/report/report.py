@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from floodmark.analysis import Analysis
 from floodmark.analyzer.collector import collector_paused
 from floodmark.options import Listing
-from floodmark.report.record import Record, from_json, to_json
+from floodmark.report.record import Record
 from floodmark.report.recording import record_of
 from floodmark.report.result import Result
 
@@ -44,12 +46,13 @@ class Report(Result):
     @cached_property
     def _record(self) -> Record:
         """Made on first use: a caller that tries many sizes wants only the figures."""
-        return record_of(self._origin, *self._lists) if isinstance(self._origin, Analysis) else from_json(self._origin)
+        origin = self._origin
+        return record_of(origin, *self._lists) if isinstance(origin, Analysis) else msgspec.convert(origin, Record)
 
     @collector_paused()
     def _document(self) -> dict[str, Any]:
         """A report that was read back stays whole, with any keys of a later version."""
-        return to_json(self._record) if isinstance(self._origin, Analysis) else self._origin
+        return msgspec.to_builtins(self._record) if isinstance(self._origin, Analysis) else self._origin
 
     @property
     def peak_bytes(self) -> int:

@@ -11,7 +11,7 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from floodmark.analyzer.graph import Phase
+from floodmark.analyzer.graph.ops import Phase
 from floodmark.analyzer.units import format_bytes
 from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, TensorRow
 from floodmark.report.verdict import headline, memory_of, stage_table, subject, verdicts
@@ -73,7 +73,7 @@ def assumptions_view(assumptions: Sequence[str]) -> Group:
 
 def _parts(record: Record) -> Iterator[Group]:
     if record.parts:
-        rows = ((name, *map(format_bytes, sizes)) for name, *sizes in record.parts)
+        rows = ((x.name, *map(format_bytes, (x.weight_bytes, x.loaded_bytes, x.running_bytes))) for x in record.parts)
         yield table("Models that stay loaded", ("file", ">weights", ">once loaded", ">its runs add"), rows)
 
 
@@ -103,7 +103,7 @@ def _at_peak(record: Record) -> Group:
     tensors = record.at_peak if record.leading_device == record.device else record.at_host_peak or []
 
     def shape(tensor: PeakRow) -> str:
-        copies = f"{tensor.copies:,} x " if tensor.copies > 1 else ""
+        copies = f"{tensor.count:,} x " if tensor.count > 1 else ""
         return f"{copies}{tensor.dtype}[{','.join(map(str, tensor.shape))}]"
 
     rows = ((format_bytes(t.bytes), shape(t), t.layer, t.op, t.kept_for) for t in tensors[:_TENSOR_ROWS])

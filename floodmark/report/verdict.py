@@ -2,7 +2,7 @@
 
 from itertools import compress
 
-from floodmark.analyzer.devices import Device
+from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.units import format_bytes
 from floodmark.report.record import DeviceUse, OrderUsed, Record, StageRow
 
@@ -48,7 +48,7 @@ def subject(record: Record) -> str:
     facts = [
         _named(stage) if stage else record.mode,
         f"batch {record.batch:,}" + (f" over {record.gpus:,} cards" if record.gpus > 1 else ""),
-        *([f"{tokens.prompt:,} + {tokens.new_tokens:,} tokens"] if (tokens := record.generated) else []),
+        *([f"{record.prompt:,} + {record.new_tokens:,} tokens"] if record.mode == "generation" else []),
         *dims,
         f"{record.parameters:,} parameters",
     ]

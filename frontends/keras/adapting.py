@@ -11,11 +11,11 @@ import keras
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.keras import internals
-from floodmark.frontends.patching import Hook, Wrapper, wrapped_here
-from floodmark.frontends.pretending import LARGE_ELEMENTS
+from floodmark.frontends.tracing.absence import LARGE_ELEMENTS
+from floodmark.frontends.tracing.patching import Hook, Original, Wrapper, wrapped_here
 
 
-def _quantize(original: Any, model: Any, /, *arguments: Any, **options: Any) -> Any:
+def _quantize(original: Original, model: Any, /, *arguments: Any, **options: Any) -> Any:
     """Keras works out the values from miniatures, and builds the new weights at their true size."""
     with contextlib.ExitStack() as undo:
         for layer in internals.all_layers(model):
@@ -34,11 +34,11 @@ def _build_at(build: Any, shape: tuple[int, ...], _: object, *arguments: Any, **
     return build(shape, *arguments, **options)
 
 
-def _assign_if_alike(original: Any, variable: Any, value: Any) -> Any:
+def _assign_if_alike(original: Original, variable: Any, value: Any) -> Any:
     return original(variable, value) if tuple(value.shape) == tuple(variable.shape) else value
 
 
-def _enable_lora(original: Any, layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _enable_lora(original: Original, layer: Any, /, *arguments: Any, **options: Any) -> Any:
     """It unpacks a four-bit kernel, only to read its shape."""
     if layer.quantization_mode != "int4":
         return original(layer, *arguments, **options)
@@ -68,14 +68,14 @@ def without_values() -> Iterator[None]:
 @contextlib.contextmanager
 def adapted(model: Any, settings: Settings) -> Iterator[None]:
     """As --quantize and --lora ask. A copy shares its values with the original, and they record what is frozen."""
-    trained = [(variable, variable.trainable) for variable in model.weights] if settings.lora else []
-    if (settings.lora or settings.quantize) and (internals.is_keras_2(model) or not model.built):
+    trained = [(variable, variable.trainable) for variable in model.weights] if settings.changes.lora else []
+    if (settings.changes.lora or settings.changes.quantize) and (internals.is_keras_2(model) or not model.built):
         raise FloodmarkError("--lora and --quantize need a Keras 3 model that is built. Start it with keras.Input.")
     try:
-        if settings.quantize:
-            _quantize_as_asked(model, settings.quantize)
-        if settings.lora:
-            _adapt(model, settings.lora)
+        if settings.changes.quantize:
+            _quantize_as_asked(model, settings.changes.quantize)
+        if settings.changes.lora:
+            _adapt(model, settings.changes.lora)
         yield
     finally:
         for variable, was_trained in trained:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from math import prod
 from typing import Any
 
 import keras
@@ -13,14 +12,14 @@ import numpy as np
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Tensor
+from floodmark.analyzer.graph.ops import Tensor
 from floodmark.analyzer.units import BITS
+from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.compiling import is_on_tensorflow
-from floodmark.frontends.specs import Spec, dtype_name
+from floodmark.frontends.tracing.specs import Spec, dtype_name, elements, shapes_in
+from floodmark.frontends.tracing.streams import MOST_BATCHES, MOST_SECONDS, is_regular, length_of
 
 DEFAULT_BATCH = 32  # as in fit
-MOST_BATCHES, MOST_SECONDS = 10_000, 10  # of a stream that are looked through
 Specs = tuple[Any, ...]  # (x,), (x, y) or (x, y, weights): nests of Spec
 
 
@@ -50,32 +49,6 @@ def with_batch(specs: Any, batch: int) -> Any:
 
 def batch_of(specs: Any) -> int:
     return next((int(x.shape[0]) for x in tree.flatten(specs) if x is not None and len(x.shape)), 1)
-
-
-def elements(batch: Any) -> int:
-    return sum(prod(shape) for shape in shapes_in(batch))
-
-
-def shapes_in(batch: Any) -> tuple[tuple[int, ...], ...]:
-    """Of the arrays and tensors in a nest. A ragged axis counts as 1."""
-    kinds = tuple, getattr(sys.modules.get("tensorflow"), "TensorShape", tuple)
-    shapes = (x.shape for x in tree.flatten(batch) if isinstance(getattr(x, "shape", None), kinds))
-    return tuple(tuple(1 if size is None else size for size in shape) for shape in shapes)
-
-
-def is_regular(stream: Any) -> bool:
-    """Whether its first batch is known to be its largest."""
-    if (tf := sys.modules.get("tensorflow")) is None or not isinstance(stream, tf.data.Dataset):
-        return False
-    specs = tree.flatten(stream.element_spec)
-    return all(isinstance(x, tf.TensorSpec) and x.shape.rank is not None and None not in x.shape[1:] for x in specs)
-
-
-def length_of(stream: Any) -> int | None:
-    try:
-        return len(stream)
-    except (TypeError, NotImplementedError, ValueError):
-        return None
 
 
 def _look_through(model: Any, stream: Any, steps: int | None) -> Batches:
@@ -126,11 +99,11 @@ def _spec(x: Any, name: str | None = None) -> Any:
         return None
     if type(x).__name__ in ("RaggedTensor", "SparseTensor"):
         raise FloodmarkError("A ragged or sparse batch has no size that is known ahead. Pad it to a dense tensor.")
-    if is_on_tensorflow() and keras.ops.is_tensor(x):
+    if keras_backend().has_graph_mode and keras.ops.is_tensor(x):
         return Spec(tuple(x.shape), x.dtype.name, name)
     dtype = dtype_name((x := x if hasattr(x, "dtype") else np.asarray(x)).dtype)
     dtype = keras.config.floatx() if "float" in dtype else dtype if dtype in BITS else "string"
-    return Spec(tuple(x.shape), dtype if is_on_tensorflow() else dtype.replace("int64", "int32"), name)
+    return Spec(tuple(x.shape), dtype if keras_backend().has_graph_mode else dtype.replace("int64", "int32"), name)
 
 
 def arrays_in(parts: dict[str, Any]) -> tuple[Tensor, ...]:

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from floodmark.analyzer.graph import Tensor
+from floodmark.analyzer.graph.ops import Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 
 WITH_LOSS = "train_step", "test_step"  # the methods that need labels and metrics
 
@@ -41,6 +42,12 @@ class Tracer(Protocol):
 
     def building(self, allowance: int = 0) -> AbstractContextManager[list[Any]]:
         """Large variables made inside have no storage, once they have used up the allowance. It yields those."""
+
+    def in_program(self, card: Card | None) -> AbstractContextManager[object]:
+        """Around a program's code: Keras builds no large weight, and chooses its kernels as it would on the card."""
+
+    def settings(self) -> dict[str, object]:
+        """The backend's own global settings, on which a trace depends."""
 
     def variables_made(self) -> AbstractContextManager[set[int]]:
         """Yields the ids of new variables, where a model that has only such may be traced without a copy."""

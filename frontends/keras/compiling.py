@@ -8,6 +8,7 @@ from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
 
@@ -40,35 +41,39 @@ def apply_precision(model: Any, precision: str) -> None:
 
 def reopen_jit(model: Any) -> None:
     """For a model that was compiled elsewhere, where TensorFlow's False may have stood for "auto"."""
-    if internals.jit_setting(model) is False and is_on_tensorflow() and not internals.is_keras_2(model):
+    if internals.jit_setting(model) is False and keras_backend().has_graph_mode and not internals.is_keras_2(model):
         internals.set_jit(model, AUTO)
         internals.compile_options(model)["jit_compile"] = AUTO
-
-
-def is_on_tensorflow() -> bool:
-    return bool(keras.backend.backend() == "tensorflow")
 
 
 def ensure_compiled(built: Built, settings: Settings) -> None:
     model = built.model
     compiled, keras = internals.is_compiled(model), internals.keras_of(model)
     optimizer, loss = getattr(model, "optimizer", None), getattr(model, "loss", None)
-    if compiled and not any((settings.optimizer, settings.loss, settings.precision, settings.lora, settings.quantize)):
+    if compiled and not any(
+        (
+            settings.changes.optimizer,
+            settings.changes.loss,
+            settings.changes.precision,
+            settings.changes.lora,
+            settings.changes.quantize,
+        )
+    ):
         return
-    if settings.optimizer:
-        optimizer = _named(keras.optimizers.get, settings.optimizer, "optimizer", "adam, adamw, sgd or rmsprop")
+    if settings.changes.optimizer:
+        optimizer = _named(keras.optimizers.get, settings.changes.optimizer, "optimizer", "adam, adamw, sgd or rmsprop")
     elif optimizer is None:
         optimizer = keras.optimizers.Adam()
         built.assumptions.append("The model is not compiled: the optimizer is taken to be Adam (see --optimizer).")
     else:
         optimizer = fresh(getattr(optimizer, "inner_optimizer", optimizer))
-    if settings.loss:
-        loss = _named(keras.losses.get, settings.loss, "loss", "mse or sparse_categorical_crossentropy")
+    if settings.changes.loss:
+        loss = _named(keras.losses.get, settings.changes.loss, "loss", "mse or sparse_categorical_crossentropy")
     elif not compiled and type(model).train_step is keras.Model.train_step:
         loss = _likely_loss(model)
         built.assumptions.append(f"The model is not compiled: the loss is taken to be {loss_name(loss)} (see --loss).")
     options = dict(internals.compile_options(model)) if compiled else {}
-    if settings.loss and options.get("metrics") != ["accuracy"]:
+    if settings.changes.loss and options.get("metrics") != ["accuracy"]:
         options["metrics"] = None  # they may expect the other loss's labels
         internals.forget_metrics(model)
     keras.Model.compile(model, **options | {"optimizer": optimizer, "loss": loss})
@@ -118,7 +123,7 @@ def slots_of(optimizer: Any) -> list[Any]:
 
 def stored(variable: Any) -> Any:
     """The TensorFlow variable that holds it. On another backend, itself."""
-    return variable.value if isinstance(variable, keras.Variable) and is_on_tensorflow() else variable
+    return variable.value if isinstance(variable, keras.Variable) and keras_backend().has_graph_mode else variable
 
 
 def loss_name(loss: Any) -> str:

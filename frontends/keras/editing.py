@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from floodmark.analyzer.settings import Edit
-from floodmark.frontends.generation import PrefillInChunks
+from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import edits
 from floodmark.frontends.keras.recipes import for_backend
 from floodmark.frontends.keras.recipes.pool import pool
@@ -14,6 +14,7 @@ from floodmark.frontends.keras.recipes.prefill_in_chunks import prefill_in_chunk
 from floodmark.frontends.keras.recipes.recompute import recompute
 from floodmark.frontends.keras.recipes.reconfigure import reconfigure
 from floodmark.frontends.keras.recipes.unwrap import unwrap
+from floodmark.frontends.tracing.generation import PrefillInChunks
 
 
 def edited(model: Any, edit: Edit) -> Any:
@@ -52,7 +53,7 @@ def edited(model: Any, edit: Edit) -> Any:
 
 
 def _own(recipe: str) -> Any:
-    return import_module(f"floodmark.frontends.keras.recipes.{for_backend(recipe, keras.backend.backend())}")
+    return import_module(f"floodmark.frontends.keras.recipes.{for_backend(recipe, keras_backend().name)}")
 
 
 def _compiled(model: Any, like: Any, arguments: edits.CompileArguments, **changed: Any) -> Any:

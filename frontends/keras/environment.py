@@ -15,61 +15,89 @@ from typing import cast
 import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph.step import BackendName
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.settings import Backend
-from floodmark.frontends.backends import TITLES, choose_backend, how_to_install, loaded_backend
-from floodmark.frontends.formats import MAX_LAYERS
+from floodmark.frontends.files.formats import MAX_LAYERS
+from floodmark.frontends.frameworks import versions
+from floodmark.frontends.frameworks.backend import Backend
+from floodmark.frontends.frameworks.choice import (
+    choose_backend,
+    keras_backend,
+    would_load,
+)
 from floodmark.frontends.keras.built import Tracer
-from floodmark.frontends.muting import STDERR, muted, thread_muted
-from floodmark.frontends.patching import wrapped_here
-from floodmark.frontends.versions import newer_versions, refuse_old_versions
+from floodmark.frontends.tracing.muting import STDERR, muted, thread_muted
+from floodmark.frontends.tracing.patching import wrapped_here
 
 # For a process that exists only to analyse: it needs no GPU.
 ONLY_TO_ANALYSE = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
-_TRACERS = {"tensorflow": "on_tensorflow.tracer", "jax": "on_jax", "torch": "on_torch"}
 _RANGE_OF_SEEDS = 1, 10**9  # as Keras asks for one
 # Replacements must be undone in the reverse of the order in which they were made.
 _LOCK = threading.RLock()
+_AT_IMPORT: set[tuple[str, str]] = set()  # the settings, if it was floodmark that imported Keras
 
 
-def load_keras(asked: Backend | None = None) -> None:
+def load_keras(asked: BackendName | None = None) -> None:
     with _LOCK:
         backend = choose_backend(asked)
-        if not loaded_backend():
-            _import_quietly(backend)
-        if loaded_backend() != backend:
+        if is_first := not sys.modules.get("keras"):
+            import_quietly(backend, "keras")
+        if not would_load(backend):
             raise FloodmarkError(
-                f"Keras has its {loaded_backend()} backend in this process, and so has a live model or builder. "
-                f"For {backend}, give a file, such as model.keras or FILE.py:FUNCTION."
+                f"Keras has its {sys.modules['keras'].backend.backend()} backend in this process, and so has a live "
+                f"model or builder. For {backend.name}, give a file, such as model.keras or FILE.py:FUNCTION."
             )
-        refuse_old_versions()
+        versions.refuse_old_versions(backend, versions.KERAS)
         try:
             tracer()
         except (ImportError, AttributeError) as error:
-            causes = " ".join(newer_versions())
+            causes = " ".join(versions.newer_versions(backend, versions.KERAS))
             raise FloodmarkError(
-                f"floodmark cannot work with this {TITLES[backend]} and Keras: {error}. {causes} "
+                f"floodmark cannot work with this {backend.title} and Keras: {error}. {causes} "
                 "Upgrade floodmark, or install the versions in its constraints.txt."
             ) from error
+        if is_first:
+            _AT_IMPORT.update(_settings())
+
+
+def settings_changed() -> list[tuple[str, str]] | None:
+    """How the settings of Keras and its backend differ from those of a fresh process, where that is known; or else all.
+
+    None if one is an object of the caller's, which has no lasting description.
+    """
+    if not sys.modules.get("keras"):
+        return []
+    load_keras()
+    changed = sorted(_settings() ^ _AT_IMPORT)
+    return None if any(" at 0x" in value or "<class " in value for _, value in changed) else changed
+
+
+def _settings() -> set[tuple[str, str]]:
+    from floodmark.frontends.keras import internals
+
+    return {(name, repr(value)) for name, value in (internals.settings_in_force() | tracer().settings()).items()}
 
 
 def tracer() -> Tracer:
     """That of the backend which Keras has loaded."""
-    return cast(Tracer, importlib.import_module(f"floodmark.frontends.keras.{_TRACERS[loaded_backend() or '']}"))
+    return cast(Tracer, keras_backend().part("tracer"))
 
 
-def _import_quietly(backend: Backend) -> None:
-    announce(f"Loading {TITLES[backend]}")
+def import_quietly(backend: Backend, *others: str) -> None:
+    """The backend's package, and then the others."""
+    announce(f"Loading {backend.title}")
     try:
         with _environment_kept(), _native_logs_muted():  # some of TensorFlow's C++ logs precede its log level
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            os.environ["KERAS_BACKEND"] = backend
-            if backend == "tensorflow":
-                importlib.import_module("tensorflow").config.list_physical_devices()
-            importlib.import_module("keras")
+            os.environ["KERAS_BACKEND"] = backend.name
+            package = importlib.import_module(backend.name)
+            if backend.has_graph_mode:  # it looks for its devices on first use, and is loud about it
+                package.config.list_physical_devices()
+            for name in others:
+                importlib.import_module(name)
     except ImportError as error:
-        raise FloodmarkError(f"{TITLES[backend]} does not load: {error}. {how_to_install(backend)}") from error
+        raise FloodmarkError(f"{backend.title} does not load: {error}. {backend.how_to_install}") from error
 
 
 @contextlib.contextmanager
@@ -84,7 +112,7 @@ def _environment_kept() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def isolated(backend: Backend | None = None) -> Iterator[None]:
+def isolated(backend: BackendName | None = None) -> Iterator[None]:
     """One model at a time, in a fresh Keras session, with this thread's prints and warnings dropped."""
     load_keras(backend)
     with _LOCK, _fresh_keras_state(), _own_random_numbers(), thread_muted(), _logs_dropped(), _native_logs_muted():

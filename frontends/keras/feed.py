@@ -12,14 +12,14 @@ from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.compiling import loss_name
 from floodmark.frontends.keras.environment import tracer
-from floodmark.frontends.specs import Spec, dtype_name
+from floodmark.frontends.tracing.specs import Spec, dtype_name
 
 _Traced = TypeVar("_Traced")
 
 
 def input_specs(built: Built, settings: Settings, batch: int) -> Any:
     """A nest of named Specs, as the model takes them."""
-    given = dict(settings.input_shapes)
+    given = dict(settings.sizes.input_shapes)
     declared = built.data[0] if built.data else _declared_inputs(built)
     if declared is None:
         if not given:

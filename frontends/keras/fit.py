@@ -13,11 +13,11 @@ from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.batches import arrays_in, batch_of, batches_of, elements
+from floodmark.frontends.keras.batches import arrays_in, batch_of, batches_of
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.patching import wrapped_here
-from floodmark.frontends.pretending import before_pretending
-from floodmark.frontends.specs import dtype_name
+from floodmark.frontends.tracing.absence import before_leaving_out
+from floodmark.frontends.tracing.patching import Original, wrapped_here
+from floodmark.frontends.tracing.specs import dtype_name, elements
 
 _MOST_ZEROS = 2**26
 
@@ -38,8 +38,8 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
     """The block ends at the first call, which is then in the list if it is a model's. Nothing is saved in it."""
     calls: list[FitCall] = []
 
-    def stop(original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> None:
-        before_pretending.get()()
+    def stop(original: Original, owner: Any, /, *arguments: Any, **keywords: Any) -> None:
+        before_leaving_out.get()()
         if hasattr(owner, "fit"):
             bound = inspect.signature(original).bind(owner, *arguments, **keywords)
             calls.append(FitCall(owner, original.__name__, bound.arguments))
@@ -53,19 +53,19 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
         ):
             undo.enter_context(wrapped_here(hook, stop))
         for hook in (*internals.SAVES, *((cls, name) for cls in models[1:] for name in ("save", "save_weights"))):
-            undo.enter_context(wrapped_here(hook, lambda *arguments, **keywords: before_pretending.get()()))
+            undo.enter_context(wrapped_here(hook, lambda *arguments, **keywords: before_leaving_out.get()()))
         undo.enter_context(wrapped_here((keras.Model, "__call__"), _call_on_shapes))
         undo.enter_context(wrapped_here((keras.Model, "predict"), _predict_on_shapes))
         yield calls
 
 
-def _call_on_shapes(original: Any, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _call_on_shapes(original: Original, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
     def symbolic(x: Any) -> Any:
         return keras.KerasTensor(tuple(x.shape), dtype_name(x.dtype)) if _is_real(x) else x
 
     if internals.is_tracing() or not any(map(_is_real, tree.flatten((arguments, keywords)))):
         return original(model, *arguments, **keywords)
-    before_pretending.get()()
+    before_leaving_out.get()()
     arguments, keywords = tree.map_structure(symbolic, (arguments, keywords))
     outputs = original(model, *arguments, **keywords)
     if elements(outputs) > _MOST_ZEROS:
@@ -81,7 +81,7 @@ def _zeros(like: Any) -> Any:
     return keras.ops.zeros([size or 1 for size in like.shape], dtype_name(like.dtype))
 
 
-def _predict_on_shapes(original: Any, model: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
+def _predict_on_shapes(original: Original, model: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
     inputs = x if internals.are_arrays(x) else keras.utils.unpack_x_y_sample_weight(next(iter(x)))[0]
     return tree.map_structure(keras.ops.convert_to_numpy, model(inputs))
 

@@ -6,69 +6,58 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.settings import Backend, Settings
-from floodmark.frontends.backends import loaded_backend
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.frameworks.choice import would_load
+from floodmark.frontends.frameworks.models import backend_owning, is_keras_model
 from floodmark.frontends.keras.built import Builder, Built
+from floodmark.frontends.keras.copying import copy_builder
 from floodmark.frontends.keras.environment import tracer
-from floodmark.frontends.keras.twin import twin_builder
-from floodmark.frontends.user_code import blamed_on
+from floodmark.frontends.tracing.user_code import blamed_on
 
 
 def function_builder(function: Callable[..., Any]) -> Builder:
     label = f"{getattr(function, '__name__', 'The builder')}()"
 
     def build(settings: Settings) -> Built:
+        arguments = _bind(function, label, settings.sizes.dims)
+        if "keras" in sys.modules:
+            built = with_keras(arguments, settings)
+        else:
+            with blamed_on(label):
+                built = Built(require_model(function(*arguments.args, **arguments.kwargs), f"{label} returned"))
+        arguments.apply_defaults()
+        integers = {name: value for name, value in arguments.arguments.items() if type(value) is int}
+        built.dims = {**integers, **settings.sizes.dims}
+        return built
+
+    def with_keras(arguments: inspect.BoundArguments, settings: Settings) -> Built:
         from floodmark.frontends.keras.compiling import stored
         from floodmark.frontends.keras.fit import read_fit, stopped_at_fit
 
         result = None
-        arguments = _bind(function, label, settings.dims)
         with blamed_on(label):
             with tracer().variables_made() as made, stopped_at_fit() as calls:
                 result = function(*arguments.args, **arguments.kwargs)
             built = read_fit(calls[0]) if calls else Built(require_model(result, f"{label} returned"))
         # It may hand out a model, or a part of one, that was there before and that tracing must not change.
-        if is_model(built.model) and not {id(stored(weight)) for weight in built.model.weights or [None]} <= made:
-            built.model = twin_builder(built.model)(settings).model
-        arguments.apply_defaults()
-        integers = {name: value for name, value in arguments.arguments.items() if type(value) is int}
-        built.dims = {**integers, **settings.dims}
+        if is_keras_model(built.model) and not {id(stored(weight)) for weight in built.model.weights or [None]} <= made:
+            built.model = copy_builder(built.model)(settings).model
         return built
 
     return build
 
 
-def refuse_dims(settings: Settings, subject: str) -> None:
-    """For a model that no function builds."""
-    if settings.dims:
-        raise FloodmarkError(f"{subject} has no argument {next(iter(settings.dims))!r} to set. Use --input-shape.")
-
-
-def is_model(value: object) -> bool:
-    """Of Keras 3 or Keras 2. It imports neither: nobody holds an instance of a class whose module is not loaded."""
-    return any(isinstance(value, getattr(sys.modules.get(name), "Model", ())) for name in ("keras", "tf_keras"))
-
-
-def plain_framework(value: object) -> Backend | None:
-    """For a torch.nn.Module that is no part of Keras, and for a jitted JAX function."""
-    if isinstance(value, getattr(sys.modules.get("keras"), "Layer", ())):
-        return None
-    if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
-        return "torch"
-    return "jax" if "jax" in sys.modules and isinstance(value, sys.modules["jax"].stages.Wrapped) else None
-
-
 def require_model(value: object, subject: str) -> Any:
     """`value` if it is a Keras model, or the only model in a tuple such as (model, history)."""
-    models = [item for item in (value if isinstance(value, tuple) else [value]) if is_model(item)]
+    models = [item for item in (value if isinstance(value, tuple) else [value]) if is_keras_model(item)]
     if len(models) == 1:
         return models[0]
     if models:
         raise FloodmarkError(f"{subject} {len(models)} models. Write a function that returns the one to analyse.")
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
-    if plain := plain_framework(value):
-        if plain != loaded_backend():
-            raise FloodmarkError(f"{subject} a model of {plain}. Give it as a file, with --backend {plain}.")
+    if owner := backend_owning(value):
+        if not would_load(owner):
+            raise FloodmarkError(f"{subject} a model of {owner.title}. Give it as a file, with --backend {owner.name}.")
         return value
     if "onnx" in packages:
         raise FloodmarkError(f"{subject} an ONNX model. Save it with onnx.save, and give that file.")

@@ -8,15 +8,16 @@ import keras
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import byte_size
-from floodmark.frontends.generation import tokens_asked
+from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import feed, internals
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.environment import tracer
-from floodmark.frontends.specs import Spec, spec_of
+from floodmark.frontends.tracing.generation import tokens_asked
+from floodmark.frontends.tracing.specs import Spec, spec_of
 
 _EAGER_TRIPS = 2  # the cache is allocated ahead, so each later one is like the second
 
@@ -38,14 +39,14 @@ def generation_inputs(built: Built, settings: Settings, batch: int) -> Any:
         if name.endswith(("token_ids", "padding_mask", "vision_mask"))
     }
     named = {name: Spec(tuple(x.shape), "bool" if "mask" in name else x.dtype, name) for name, x in declared.items()}
-    sized = replace(settings, input_shapes={**settings.input_shapes, **shapes})
+    sized = settings.having(input_shapes={**settings.sizes.input_shapes, **shapes})
     return feed.input_specs(replace(built, data=(named,)), sized, batch)
 
 
 def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
     model, caches = built.model, list[Spec]()
     prompt, new_tokens = tokens_asked(settings, *built.tokens)
-    trips = _EAGER_TRIPS if settings.backend == "torch" else max(new_tokens, _EAGER_TRIPS)
+    trips = _EAGER_TRIPS if keras_backend().is_eager else max(new_tokens, _EAGER_TRIPS)
     sampler = vars(model)["sampler"] = type(model.sampler).from_config(model.sampler.get_config())
     loop = sampler.run_loop
 
@@ -53,7 +54,7 @@ def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
         """To the full length, whatever the tokens are."""
         caches[:] = map(spec_of, tree.flatten(loop_vars[1]))
         options["maximum_iterations"] = trips
-        if settings.backend == "torch":  # which reads the position, to slice at it
+        if keras_backend().is_eager:  # which reads the position, to slice at it
             loop_vars = (*loop_vars[:2], keras.ops.convert_to_tensor(1, "int32"), *loop_vars[3:])
         return loop(lambda *_: keras.ops.convert_to_tensor(True), body, loop_vars=loop_vars, **options)
 
@@ -64,10 +65,10 @@ def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
         for tensor in op.outputs:
             if any(_is_part_of(tensor.shape, cache.shape, op.role == "decode") for cache in caches):
                 tensor.category = "cache"
-    step.prompt, step.new_tokens, step.positions_used = prompt, new_tokens, length
-    step.cache_bytes_per_token = sum(byte_size(x.shape, x.dtype) // (x.shape[0] * length) for x in caches)
+    step.tokens.prompt, step.tokens.new_tokens, step.tokens.positions_used = prompt, new_tokens, length
+    step.tokens.cache_bytes_per_token = sum(byte_size(x.shape, x.dtype) // (x.shape[0] * length) for x in caches)
     step.assumptions.append("KerasHub allocates the cache for the full length at once, and prefills all of that.")
-    if settings.backend == "torch":
+    if keras_backend().is_eager:
         step.warnings.append(
             "On PyTorch, Keras leaves some tensors for Python's collector to free. A real prefill may hold one or two "
             "of its large tensors more, so keep that much to spare."

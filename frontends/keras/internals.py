@@ -4,6 +4,7 @@ Ruff refuses private names in any other module, and a test holds each of these t
 """
 
 import contextlib
+import copy
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import keras
 from keras.src import backend, ops
+from keras.src.backend import config
 from keras.src.backend.common import global_state
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.legacy import backend as legacy_backend
@@ -20,7 +22,8 @@ from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters import array_data_adapter
 from keras.src.utils import file_utils, python_utils
 
-from floodmark.frontends.patching import Hook
+from floodmark.frontends.frameworks.choice import keras_backend
+from floodmark.frontends.tracing.patching import Hook
 
 # Functions that are replaced.
 
@@ -126,6 +129,22 @@ def thread_state() -> dict[str, Any]:
     return state
 
 
+def settings_in_force() -> dict[str, object]:
+    """All of Keras's global state that a trace starts from, whatever a version of Keras keeps there."""
+    constants = {name: x for name, x in vars(config).items() if name.isupper() and isinstance(x, str | float | int)}
+    own = {name: x for name, x in thread_state().items() if name not in STATE_OF_A_SESSION and x is not None}
+    return constants | own | {"dtype_policy": keras.config.dtype_policy(), "objects": keras.saving.get_custom_objects()}
+
+
+def layer_numbers() -> object:
+    """The counts from which Keras names new layers."""
+    return copy.copy(thread_state().get(LAYER_NUMBERS))
+
+
+def set_layer_numbers(numbers: object) -> None:
+    thread_state()[LAYER_NUMBERS] = copy.copy(numbers)
+
+
 def forget_metrics(model: Any) -> None:
     model._compile_metrics = None
 
@@ -227,7 +246,7 @@ def follow_copies(optimizer: Any, ids: dict[int, int]) -> None:
 
 def is_tracing() -> bool:
     """Whether a call made now only works out shapes."""
-    in_graph = keras.backend.backend() == "tensorflow" and not sys.modules["tensorflow"].executing_eagerly()
+    in_graph = keras_backend().has_graph_mode and not sys.modules["tensorflow"].executing_eagerly()
     return in_graph or global_state.get_global_attribute("symbolic_scope") is not None
 
 
@@ -255,7 +274,7 @@ def are_arrays(data: Any) -> bool:
 def as_fit_reads(*data: Any, **options: Any) -> Any:
     """The batches that `fit` makes of x, y and sample weights."""
     adapter = data_adapters.get_data_adapter(*data, **options)
-    return adapter.get_tf_dataset() if keras.backend.backend() == "tensorflow" else adapter.get_numpy_iterator()
+    return adapter.get_tf_dataset() if keras_backend().has_graph_mode else adapter.get_numpy_iterator()
 
 
 def unpickled(function: tuple[Any, ...], names: dict[str, Any]) -> Any:

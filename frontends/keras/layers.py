@@ -10,11 +10,11 @@ from typing import Any, Self
 import keras
 from keras import tree
 
-from floodmark.analyzer.step import Layer
+from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.units import byte_size
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.compiling import optimizers_of, stored
-from floodmark.frontends.specs import dtype_name
+from floodmark.frontends.tracing.specs import dtype_name
 
 _PLAIN = (str, int, float, bool, type(None))
 Scope = Callable[..., AbstractContextManager[Any]]  # given a `layer` or a `role`, it marks the ops made inside
@@ -43,10 +43,10 @@ class Layers:
         for member, layer in zip(self.members, self.layers, strict=False):  # outer ones first, so the innermost stays
             self._owners.update((id(stored(variable)), layer.name) for variable in _variables(member))
 
-    def detached(self, root: str) -> Self:
-        """What was noted, without the layers themselves. With none, `root` names one to own the ops."""
+    def detached(self, layers: list[Layer]) -> Self:
+        """What was noted, with these records and without the layers themselves."""
         noted = copy.copy(self)
-        noted.members, noted.layers = [], self.layers or [Layer(root, "Function")]
+        noted.members, noted.layers = [], layers
         return noted
 
     def record_of(self, member: Any) -> Layer | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from floodmark.analyzer.step import Layer
+from floodmark.analyzer.graph.step import Layer
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.layers import Layers
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from keras import tree
 
-from floodmark.analyzer.graph import Category, Tensor
+from floodmark.analyzer.graph.ops import Category, Tensor
 from floodmark.frontends.keras.compiling import slots_of, stored
 from floodmark.frontends.keras.layers import Layers
-from floodmark.frontends.specs import dtype_name
+from floodmark.frontends.tracing.specs import dtype_name
 
 Residents = dict[int, tuple[Any, Tensor]]  # variables as they are `stored`, with their tensors, by id
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.dataflow.write import write_step
-from floodmark.analyzer.devices import Card
-from floodmark.analyzer.runtime_choice import choose_runtime
-from floodmark.analyzer.settings import Backend, Settings
-from floodmark.analyzer.step import Framework, Step
-from floodmark.frontends.backends import choose_backend
+from floodmark.analyzer.graph.step import BackendName, Step
+from floodmark.analyzer.hardware.devices import Card
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.frameworks.backend import Backend
+from floodmark.frontends.frameworks.choice import choose_backend
+from floodmark.frontends.frameworks.offers import keras_offer
 from floodmark.frontends.keras.built import Builder
 from floodmark.frontends.keras.environment import isolated
-from floodmark.frontends.remembered import Remembered
+from floodmark.frontends.source import Offer, Source
+from floodmark.frontends.tracing.traces import Traces
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -32,9 +35,11 @@ class _WatchedCard(Card):
         return super().__getattribute__(name)
 
 
-def traced_graph(trace: Callable[[Settings], Step], settings: Settings) -> nx.MultiDiGraph[str]:
+def traced_graph(
+    trace: Callable[[Settings], Step], settings: Settings, with_keras: bool = True
+) -> nx.MultiDiGraph[str]:
     card = _WatchedCard(**vars(settings.card)) if settings.card else None
-    with isolated(settings.backend):
+    with isolated(settings.backend) if with_keras else contextlib.nullcontext():
         graph = write_step(trace(replace(settings, card=card)))
     graph.graph["capability_matters"] = bool(card and card.was_asked)
     return graph
@@ -46,13 +51,24 @@ def built_step(builder: Builder, settings: Settings) -> Step:
     return make_step(builder, settings)
 
 
-class KerasSource:
-    framework: Framework | None = "keras"
+class KerasSource(Source):
+    """A model that is built and traced in this process. `more` are the options that its builder adds."""
 
-    def __init__(self, builder: Builder, backend: Backend | None = None) -> None:
-        self._backend, self._graphs = backend, Remembered(partial(traced_graph, partial(built_step, builder)))
+    framework, derives_graphs = "keras", True
+
+    def __init__(self, builder: Builder, subject: str, *more: str, backend: BackendName | None = None) -> None:
+        self._subject, self._more, self._backend = subject, more, backend
+        self._graphs = Traces(partial(_traced_here, builder))
+
+    def backend(self, settings: Settings) -> Backend:
+        return choose_backend(settings.backend or self._backend)
+
+    def offer(self, settings: Settings) -> Offer:
+        return keras_offer(self._subject, self.backend(settings), settings, *self._more)
 
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
-        settings = replace(settings, backend=choose_backend(settings.backend or self._backend))
-        choose_runtime("keras", settings)  # refuses a wrong one before the slow import of Keras
-        return self._graphs.graph(settings)
+        return self._graphs.graph(replace(settings, backend=self.backend(settings).name))
+
+
+def _traced_here(builder: Builder, settings: Settings) -> nx.MultiDiGraph[str]:
+    return traced_graph(partial(built_step, builder), settings)

@@ -8,35 +8,35 @@ import keras
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph.step import Origin, Step, Trainer
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import MIB, format_bytes
-from floodmark.frontends import versions
+from floodmark.frontends.frameworks import versions
+from floodmark.frontends.frameworks.choice import keras_backend
+from floodmark.frontends.frameworks.models import backend_owning, own_model_step
 from floodmark.frontends.keras import adapting, compiling, feed, internals
 from floodmark.frontends.keras.batches import DEFAULT_BATCH
 from floodmark.frontends.keras.built import Builder, Built
 from floodmark.frontends.keras.editing import edited
 from floodmark.frontends.keras.environment import tracer
-from floodmark.frontends.keras.function import plain_framework
 from floodmark.frontends.keras.generation import generation_inputs, positions_of, trace_generation
-from floodmark.frontends.plain import plain_step
-from floodmark.frontends.user_code import gist
+from floodmark.frontends.tracing.user_code import gist
 
 _RUNNABLE_BYTES = 512 * MIB  # what a builder that reads its weights may hold
 
 
 def make_step(builder: Builder, settings: Settings) -> Step:
     announce("Building the model")
-    if settings.precision:
-        keras.config.set_dtype_policy(compiling.policy_named(settings.precision))
+    if settings.changes.precision:
+        keras.config.set_dtype_policy(compiling.policy_named(settings.changes.precision))
     built = _build(builder, settings)
-    if framework := plain_framework(built.model):
-        return replace(plain_step(framework, built.model, (), settings), dims=built.dims)
+    if owner := backend_owning(built.model):
+        return replace(own_model_step(owner, built.model, (), settings), dims=built.dims)
     try:
         with tracer().building(), adapting.without_values():
-            if settings.precision:
-                compiling.apply_precision(built.model, settings.precision)
+            if settings.changes.precision:
+                compiling.apply_precision(built.model, settings.changes.precision)
             with adapting.adapted(built.model, settings):
                 return _trace_step(built, settings)
     except FloodmarkError:
@@ -47,7 +47,7 @@ def make_step(builder: Builder, settings: Settings) -> Step:
                 f"A size in the step of {built.model.name} is past {2**31 - 1:,}, and the framework holds it in 32 "
                 "bits, so the step cannot run on any machine. Lower --batch, or the length of the input."
             ) from error
-        suspects = "".join(f" {warning}" for warning in versions.newer_versions())
+        suspects = "".join(f" {warning}" for warning in versions.newer_versions(keras_backend(), versions.KERAS))
         raise FloodmarkError(f"Tracing {built.model.name} failed: {gist(error)}{suspects}") from error
 
 
@@ -85,15 +85,15 @@ def _trace_step(built: Built, settings: Settings) -> Step:
     has_loss, unedited = mode == "training" or (built.evaluates and mode == "inference"), built.model
     if has_loss:
         compiling.ensure_compiled(built, settings)
-    for edit in settings.edits:
+    for edit in settings.changes.edits:
         built.model = edited(built.model, edit)
     model = built.model
     if has_loss and not internals.is_compiled(model):
         model.compile(**internals.compile_options(unedited))
     generates = mode == "generation"
-    batch = settings.batch or built.batch or feed.fixed_batch(model) or (1 if generates else DEFAULT_BATCH)
-    if settings.backend == "jax":  # which traces the step of all cards as one
-        batch = settings.total_batch or batch
+    batch = settings.sizes.batch or built.batch or feed.fixed_batch(model) or (1 if generates else DEFAULT_BATCH)
+    if (backend := keras_backend()).shards_in_trace:
+        batch = settings.spread.total_batch or batch
     inputs = (generation_inputs if generates else feed.input_specs)(built, settings, batch)
     tracer().prepare(built)
     outputs = feed.output_specs(model, inputs) if has_loss or not model.built else None
@@ -108,23 +108,23 @@ def _trace_step(built: Built, settings: Settings) -> Step:
     else:
         step = tracer().trace(built, "predict_step", [(inputs,)], settings)
     optimizer, loss = getattr(model, "optimizer", None), getattr(model, "loss", None)
-    own_batch = step.batch if step.gpus > 1 else batch
+    own_batch = step.batch if step.cards.gpus > 1 else batch
+    step.host.dataset, step.host.process_bytes = built.dataset, versions.process_bytes(backend)
+    step.tokens.positions = positions_of(model) if generates else 0
+    version = f"{versions.installed(backend)}, {versions.keras_version(model)}"
     return replace(
         step,
         mode=mode,
         batch=own_batch,
-        runtime_version=versions.runtime_version(model),
         parameters=sum(prod(weight.shape) for weight in model.weights),
-        framework="keras",
         dims=built.dims,
         input_shapes={spec.name: (own_batch, *spec.shape[1:]) for spec in tree.flatten(inputs)},
-        optimizer=type(getattr(optimizer, "inner_optimizer", optimizer)).__name__ if optimizer else None,
-        loss=compiling.loss_name(loss) if loss else None,
-        compile_arguments=compiling.plain_arguments(model),
-        editable=not internals.is_keras_2(model),
-        dataset=built.dataset,
-        positions=positions_of(model) if generates else 0,
-        process_bytes=versions.process_bytes(),
+        origin=Origin("keras", backend.name, version, editable=not internals.is_keras_2(model)),
+        trainer=Trainer(
+            type(getattr(optimizer, "inner_optimizer", optimizer)).__name__ if optimizer else None,
+            compiling.loss_name(loss) if loss else None,
+            compiling.plain_arguments(model),
+        ),
         assumptions=[*built.assumptions, *step.assumptions],
-        warnings=[*built.warnings, *step.warnings, *versions.newer_versions()],
+        warnings=[*built.warnings, *step.warnings, *versions.newer_versions(backend, versions.KERAS)],
     )

@@ -9,8 +9,8 @@ import keras
 
 from floodmark.analyzer.units import byte_size
 from floodmark.frontends.keras import internals
-from floodmark.frontends.patching import wrapped_here
-from floodmark.frontends.pretending import Allowance
+from floodmark.frontends.tracing.absence import Allowance
+from floodmark.frontends.tracing.patching import Original, wrapped_here
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def weightless(allowance: int, leave_out: Callable[[Any], None]) -> Iterator[lis
     absent: list[Any] = []
     real = Allowance(allowance)
 
-    def initialize(original: Any, variable: Any, initializer: Any) -> None:
+    def initialize(original: Original, variable: Any, initializer: Any) -> None:
         shape = tuple(variable.shape)
         if real.leaves_out(prod(shape), byte_size(shape, variable.dtype)):
             leave_out(variable)
@@ -42,7 +42,7 @@ def ensure_built(model: Any, data: Any) -> None:
 def variables_made() -> Iterator[set[int]]:
     made: set[int] = set()
 
-    def note(original: Any, variable: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def note(original: Original, variable: Any, /, *arguments: Any, **keywords: Any) -> None:
         made.add(id(variable))
         original(variable, *arguments, **keywords)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.hardware.devices import Device
 
 # "copy" is of an array to the GPU; "library" is CUDA, cuDNN or cuBLAS starting. The last two are no lack of memory.
 Kind = Literal[

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable
 
-from floodmark.frontends import text
+from floodmark.frontends.files import text
 
 _PREFIX = re.compile(
     r"^(?:\s{0,9}(?:[>#]+ ?|[\w.-]{1,80} {1,40}\| ?|\[(?:rank\d+|pod/[^\]]{1,200})\]:? ?|\(\w+ pid=[^)]{1,40}\) "

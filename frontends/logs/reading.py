@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.units import MIB
-from floodmark.frontends import text
+from floodmark.frontends.files import text
 from floodmark.frontends.logs.failure import Activity, Failure
 from floodmark.frontends.logs.lines import flattenings
 from floodmark.frontends.logs.wordings import FINDERS, SIZE, compiled_need, numbers, sized, warned

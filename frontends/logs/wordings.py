@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 
-from floodmark.analyzer.devices import GPU, HOST, Device
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.units import BITS, MIB, byte_size
 from floodmark.frontends.logs.failure import Failure, Request
 

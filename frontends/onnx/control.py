@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from floodmark.analyzer.devices import HOST
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.onnx_ir.net import Fact, Model, Net, Node
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.units import HANDLE
 from floodmark.frontends.onnx import sequences
 from floodmark.frontends.onnx.sizes import Sizes, dim_words

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.onnx_ir.net import UNKNOWN, Model
 from floodmark.frontends.onnx.sizes import Sizes, dim_words
 

@@ -29,7 +29,12 @@ def deployment_at(path: Path) -> Deployment:
     folder = path if path.is_dir() else path.parent
     genai = _config(folder / "genai_config.json")
     model, search = (section if isinstance(section := genai.get(key), dict) else {} for key in ("model", "search"))
-    named = [folder / part["filename"] for part in model.values() if isinstance(part, dict) and "filename" in part]
+    names = [part["filename"] for part in model.values() if isinstance(part, dict) and "filename" in part]
+    if wrong := [name for name in names if not isinstance(name, str) or "\0" in name]:
+        raise FloodmarkError(
+            f"{folder / 'genai_config.json'} has {wrong[0]!r:.40} as a filename. Write a file's name there, in quotes."
+        )
+    named = [folder / name for name in names]
     if not path.is_dir():
         found = Deployment([path])
     elif named:

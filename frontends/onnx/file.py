@@ -11,7 +11,7 @@ from threading import Lock
 import onnx
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Graph, Shape
+from floodmark.analyzer.graph.ops import Graph, Shape
 from floodmark.analyzer.onnx_ir.net import UNKNOWN, Model
 from floodmark.analyzer.onnx_ir.operators import MS, SIZE_INPUTS
 from floodmark.analyzer.onnx_ir.passes import Passes
@@ -74,7 +74,9 @@ class OnnxFile:
     def lengths(self) -> Lengths:
         def probe(dims: Mapping[str, int]) -> Mapping[str, Shape]:
             chosen = {self.switch: 1} if self.switch else {}
-            return self._shapes(self.as_stored, bind_inputs(self.model, Settings(dims={**dims, **chosen}), Lengths()))
+            return self._shapes(
+                self.as_stored, bind_inputs(self.model, Settings().having(dims={**dims, **chosen}), Lengths())
+            )
 
         return tie_lengths(self.model, self.caches, bool(self.switch), probe)
 
@@ -111,7 +113,9 @@ class OnnxFile:
         return {name: tensor.shape for name, tensor in zip(self.model.net.outputs, outputs, strict=True)}
 
     def program(self, passes: Passes, settings: Settings) -> Program:
-        edits = tuple(edit for edit in settings.edits if isinstance(edit, GraphEdit) and self.name in edit.files)
+        edits = tuple(
+            edit for edit in settings.changes.edits if isinstance(edit, GraphEdit) and self.name in edit.files
+        )
         with self._lock:
             if (key := (passes.key, edits)) not in self._programs:
                 if len(self._programs) == _KEPT_PROGRAMS:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import UNTYPED, Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import UNTYPED, Graph, Op, Tensor
 from floodmark.analyzer.units import format_bytes
-from floodmark.frontends.generation import PrefillInChunks, tokens_asked
 from floodmark.frontends.onnx.deployment import Deployment
 from floodmark.frontends.onnx.file import OnnxFile, Run
 from floodmark.frontends.onnx.runs import Runs
 from floodmark.frontends.onnx.sizes import batch_names, symbols_of
+from floodmark.frontends.tracing.generation import PrefillInChunks, tokens_asked
 
 BUFFER_LENGTH = "max_length"  # as onnxruntime-genai calls it
 
@@ -25,13 +25,13 @@ class Generation:
         self.assumptions, self.warnings = list[str](), list[str]()
         lengths, presents = decoder.lengths, {cache.present for cache in decoder.caches}
         for name in (*lengths.past, *lengths.new, *lengths.total):
-            if name in runs.settings.dims:
+            if name in runs.settings.sizes.dims:
                 raise FloodmarkError(f"In a generation, {name} follows from --prompt and --new-tokens. Leave it out.")
         others = [file for file in runs.files if file is not decoder]
         self.first = next((file for file in others if presents <= {*file.model.net.outputs}), None)
         ahead = [file for file in others if file is not self.first]
         self.read = {
-            name: self.prompt for name in _read_by_an_encoder(ahead, decoder) if name not in runs.settings.dims
+            name: self.prompt for name in _read_by_an_encoder(ahead, decoder) if name not in runs.settings.sizes.dims
         }
         self.start = 1 if self.read else self.prompt  # the decoder's own tokens before it decodes
         self.shares = deployment.shares_buffer and all(cache.may_share for cache in decoder.caches)
@@ -71,7 +71,7 @@ class Generation:
 
     def _prefill(self) -> list[Tensor]:
         """Of a prefill in several runs, the last stands for all."""
-        edits = (edit.tokens for edit in self.runs.settings.edits if isinstance(edit, PrefillInChunks))
+        edits = (edit.tokens for edit in self.runs.settings.changes.edits if isinstance(edit, PrefillInChunks))
         at_once = next(edits, None) or (None if self.first else self.decoder.lengths.tokens)
         new = min(at_once or self.start, self.start)
         if self.first and new < self.start:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import onnx
 
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.step import Layer
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Layer
 from floodmark.frontends.onnx.protos import text
 
 _QUOTED = re.compile(r"'([^']*)'")

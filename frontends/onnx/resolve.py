@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
 from floodmark.analyzer.onnx_ir.net import ABSENT, UNKNOWN, Fact, Model, Net, Node
 from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS
 from floodmark.analyzer.onnx_ir.value_sources import value_sources

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, OpRole, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, OpRole, Tensor
 from floodmark.analyzer.onnx_ir.passes import Passes
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.file import OnnxFile, Run
@@ -23,7 +23,7 @@ class Runs:
         self.handed_on: list[Tensor] = []  # results that a later run may be fed
         self._weights: dict[tuple[str, str], Tensor] = {}
         known = {name for file in files for name in self._names(file)}
-        for name in settings.dims:
+        for name in settings.sizes.dims:
             if name not in known and name.rpartition(".")[0] not in known:
                 listed = ", ".join(sorted({name for file in files for name in symbols_of(file.axes)}))
                 raise FloodmarkError(f"The model has no dimension {name!r}. Its dimensions are: {listed}.")
@@ -33,15 +33,15 @@ class Runs:
 
     def sized(self, file: OnnxFile, dims: Mapping[str, int]) -> Run:
         """Under those of the sizes that this file has. What it is fed by an earlier run has that run's sizes."""
-        names, given = self._names(file), {**self.settings.dims, **dims}
+        names, given = self._names(file), {**self.settings.sizes.dims, **dims}
         own = {name: size for name, size in given.items() if name in names or name.rpartition(".")[0] in names}
         for name, axes in file.axes.items():
             if fed := self._source(file, name):
                 own = {
                     dim: size for dim, size in zip(axes[1:], fed.shape[1:], strict=True) if isinstance(dim, str)
                 } | own
-        shapes = {name: shape for name, shape in self.settings.input_shapes.items() if name in ("", *file.axes)}
-        return file.run(replace(self.settings, dims=own, input_shapes=shapes), self.passes)
+        shapes = {name: shape for name, shape in self.settings.sizes.input_shapes.items() if name in ("", *file.axes)}
+        return file.run(self.settings.having(dims=own, input_shapes=shapes), self.passes)
 
     def _source(self, file: OnnxFile, name: str) -> Tensor | None:
         """The latest result that has this input's type, and its fixed sizes."""

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from math import prod
 
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.onnx_ir.net import UNKNOWN, Fact, Model
 from floodmark.analyzer.settings import Settings
-from floodmark.frontends.dimensions import least_size
+from floodmark.frontends.onnx.dimensions import least_size
 from floodmark.frontends.onnx.lengths import Lengths
 from floodmark.frontends.onnx.sequences import sequence
 
@@ -31,13 +31,13 @@ class Sizes:
 
 
 def bind_inputs(model: Model, settings: Settings, lengths: Lengths) -> Sizes:
-    stated = _stated_shapes(model.net.inputs, settings.input_shapes)
+    stated = _stated_shapes(model.net.inputs, settings.sizes.input_shapes)
     axes = {name: _axes(name, model.declared.get(name, UNKNOWN), stated.get(name)) for name in model.net.inputs}
     symbols = list(dict.fromkeys(dim for shape in axes.values() for dim in shape if isinstance(dim, str)))
-    dims = dict(settings.dims)
+    dims = dict(settings.sizes.dims)
     for name, shape in stated.items():
         _match(name, axes[name], shape, dims)
-    batch = _bind_batch(axes, settings.batch, dims)
+    batch = _bind_batch(axes, settings.sizes.batch, dims)
     dims = lengths.completed(dims)
     free = list(dict.fromkeys(term for symbol in symbols if symbol not in dims for term in _terms(symbol)))
     if missing := [name for name in free if name not in dims]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,10 @@ import onnx
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.write import write_graph, write_step
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.graph.step import Origin, Step, Tokens
 from floodmark.analyzer.onnx_ir.passes import Passes
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Framework, Step
 from floodmark.frontends.onnx.deployment import Deployment, deployment_at
 from floodmark.frontends.onnx.file import OnnxFile, Run
 from floodmark.frontends.onnx.generation import BUFFER_LENGTH, Generation
@@ -23,14 +23,25 @@ from floodmark.frontends.onnx.layers import describe_layers
 from floodmark.frontends.onnx.limits import MAX_NODES
 from floodmark.frontends.onnx.resolve import Resolver
 from floodmark.frontends.onnx.runs import Runs
-from floodmark.frontends.source import PassesFor
+from floodmark.frontends.source import Offer, Source
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-class OnnxSource:
-    framework: Framework | None = "onnx"
+# Gives the chosen runtime's rewrites of a model. It is passed in, since a frontend imports no runtime.
+PassesFor = Callable[[Settings], Passes]
+_IN_ANY_MODE = "mode", "batch", "dims", "input_shapes", "prompt", "new_tokens", "precision", "edits", "gpus", "place"
+_WAYS_OUT = {
+    **dict.fromkeys(("lora", "quantize"), "That is Keras's. For an ONNX model, try --precision int8."),
+    **dict.fromkeys(("optimizer", "loss"), "That is for --mode training."),
+    "runtime": "It runs under onnxruntime. Leave it out.",
+    "backend": "That, like a log of PyTorch's, is for other models. Leave it out.",
+}
+
+
+class OnnxSource(Source):
+    framework = "onnx"
 
     @collector_paused()
     def __init__(self, model: Path | onnx.ModelProto, passes_for: PassesFor) -> None:
@@ -38,10 +49,13 @@ class OnnxSource:
         self.files = [OnnxFile(path) for path in self.deployment.paths] or [OnnxFile(model)]
         self._passes_for = passes_for
 
+    def offer(self, settings: Settings) -> Offer:
+        own = ("optimizer", "loss") if settings.mode == "training" else vars(settings.session)
+        subject = f"An ONNX model in {settings.mode or 'inference'}"
+        return Offer(subject, (*_IN_ANY_MODE, *own), {"runtime": ["onnxruntime"]}, _WAYS_OUT)
+
     @collector_paused()
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
-        if settings.lora or settings.quantize:
-            raise FloodmarkError("--lora and --quantize are Keras's. For an ONNX model, try --precision int8.")
         try:
             return write_step(self._step(settings))
         except UnboundDimensionError as error:
@@ -63,7 +77,7 @@ class OnnxSource:
         return sorted(node.index for node in self.files[0].model.net.nodes)
 
     def following(self, target: str, settings: Settings) -> list[str]:
-        return [name for file in self.files for name in file.lengths.following(target, settings.dims)]
+        return [name for file in self.files for name in file.lengths.following(target, settings.sizes.dims)]
 
     def _step(self, settings: Settings) -> Step:
         passes = self._passes_for(settings)
@@ -84,16 +98,20 @@ class OnnxSource:
         return step
 
     def _generation(self, settings: Settings, passes: Passes) -> Step:
-        dims = dict(settings.dims)
+        dims = dict(settings.sizes.dims)
         buffer_length = dims.pop(BUFFER_LENGTH, None) if self.deployment.shares_buffer else None
-        runs = Runs(self.files, replace(settings, dims=dims), passes)
+        runs = Runs(self.files, settings.having(dims=dims), passes)
         made = Generation(runs, self.deployment, buffer_length)
         step = self._described(runs.graph, runs.made, settings, passes)
-        step.dims = dict(settings.dims)
-        step.prompt, step.new_tokens, step.cache_bytes_per_token = made.prompt, made.new_tokens, made.bytes_per_token
-        step.positions_used = made.start + made.new_tokens
+        step.dims = dict(settings.sizes.dims)
+        step.tokens.prompt, step.tokens.new_tokens, step.tokens.cache_bytes_per_token = (
+            made.prompt,
+            made.new_tokens,
+            made.bytes_per_token,
+        )
+        step.tokens.positions_used = made.start + made.new_tokens
         if made.buffer and not made.decoder.lengths.past:
-            step.positions = min(step.positions or made.buffer, made.buffer)
+            step.tokens.positions = min(step.tokens.positions or made.buffer, made.buffer)
         step.assumptions += made.assumptions
         step.warnings += made.warnings
         return step
@@ -110,19 +128,17 @@ class OnnxSource:
             settings.mode or "inference",
             runs[-1].sizes.batch,
             passes.runtime,
-            passes.version,
             sum(file.parameters for file in self.files),
             describe_layers(
                 layered, {name: kind for file in self.files for name, kind in file.model.layer_types.items()}
             ),
-            self.framework,
+            origin=Origin(self.framework, runtime_version=passes.version),
             dims={name: size for run in runs for name, size in (run.sizes.dims | run.sizes.values).items()},
             input_shapes={name: fact.sizes for run in shown.values() for name, fact in run.sizes.inputs.items()},
             assumptions=list(self.deployment.assumptions),
             warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
             sessions={run.file.name: run.model.loading for run in runs},
-            positions=positions,
-            positions_used=used,
+            tokens=Tokens(positions=positions, positions_used=used),
         )
 
 

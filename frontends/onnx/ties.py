@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.onnx_ir.net import Model
 from floodmark.frontends.onnx.cache import Cache
 from floodmark.frontends.onnx.lengths import Lengths

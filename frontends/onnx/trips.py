@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.graph.ops import Graph
 from floodmark.analyzer.onnx_ir.net import Fact
 from floodmark.frontends.onnx.sequences import sequence
 

@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from floodmark.frontends.patching import when_imported
 from floodmark.frontends.programs.isolation import entry
 from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.tracing.patching import Original, when_imported
 
 if TYPE_CHECKING:
     from floodmark.frontends.programs.messages import Job
@@ -35,7 +35,7 @@ def prepare(scratch: Scratch, job: Job) -> None:
     shutil.copyfile(Path(__file__).with_name("startup.py"), folder / "sitecustomize.py")
     worker = {"scratch": scratch.to_json(), "notes": scratch.own("notes"), "prefix": sys.prefix, "path": sys.path}
     (folder / "worker.json").write_text(json.dumps(worker))
-    (folder / "job").write_bytes(pickle.dumps(replace(job, cells=(), saved=None)))
+    (folder / "job").write_bytes(pickle.dumps(replace(job, cells=(), load_saved=None)))
     os.environ["PYTHONPATH"] = _python_path(scratch, os.environ)
     _keep_in_environments(scratch)
     if scratch.level == "namespaces":  # this reaches a Python that ignores its environment too
@@ -73,14 +73,16 @@ def note_steps(scratch: Scratch, stages: Stages, most_work: float = float("inf")
 
 def _follow(scratch: Scratch, framework: str) -> None:
     try:
-        from floodmark.frontends.backends import backend_named_in, choose_backend
+        from floodmark.frontends.frameworks.choice import backend_named_in
         from floodmark.frontends.programs.loading import load_program
+        from floodmark.frontends.programs.messages import Cell
 
         script = Path(sys.argv[0])
         code = script.read_text(errors="replace") if script.suffix == ".py" and script.is_file() else ""
-        backend = choose_backend(backend_named_in(f"{code}\nimport {framework}"))
+        cell = Cell(script.name, f"{code}\nimport {framework}")
         job: Job = pickle.loads(Path(scratch.own("startup", "job")).read_bytes())
-        program = load_program(replace(job, settings=replace(job.settings, backend=backend)), scratch)
+        settings = replace(job.settings, backend=backend_named_in(cell.code))
+        program = load_program(replace(job, cells=(cell,), settings=settings), scratch)
     except Exception as error:  # to let it go on would be to let it train
         raise ImportError(f"floodmark cannot follow {framework} in a child process: {error}") from error
     note_steps(scratch, program.stages, _MOST_WORK)
@@ -94,7 +96,7 @@ def _python_path(scratch: Scratch, environment: Any) -> str:
 def _keep_in_environments(scratch: Scratch) -> None:
     """A program may set PYTHONPATH, or give a child an environment of its own."""
 
-    def start(original: Any, /, *arguments: Any, env: Any = None, **options: Any) -> None:
+    def start(original: Original, /, *arguments: Any, env: Any = None, **options: Any) -> None:
         given = os.environ if env is None else env
         original(*arguments, env={**given, "PYTHONPATH": _python_path(scratch, given)}, **options)
 

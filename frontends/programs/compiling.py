@@ -7,11 +7,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from floodmark.frontends.patching import wrap
-from floodmark.frontends.programs.calls import METHODS
 from floodmark.frontends.programs.loops import Loops
-from floodmark.frontends.programs.messages import Place
-from floodmark.frontends.user_code import is_users
+from floodmark.frontends.programs.stages import METHODS
+from floodmark.frontends.source import Place
+from floodmark.frontends.tracing.patching import Original, wrap
+from floodmark.frontends.tracing.user_code import is_users
 
 HELPER = "__floodmark__"  # the Compiler, among the builtins
 
@@ -40,7 +40,7 @@ class Compiler:
         self.unreached.pop(Place(*place), None)
         return method
 
-    def _import(self, original: Any, loader: Any, name: str) -> Any:
+    def _import(self, original: Original, loader: Any, name: str) -> Any:
         path = loader.get_filename(name)
         return self.compile(loader.get_data(path), path) if is_users(path) else original(loader, name)
 

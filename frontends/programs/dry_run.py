@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from floodmark.frontends.patching import wrap
+from floodmark.frontends.tracing.patching import wrap
 
 
 class Ended(BaseException):

@@ -1,16 +1,19 @@
-"""What a program holds at a moment: the variables of its layers and optimizers, and the results of its predictions."""
+"""What a program holds at a moment: the variables of its Keras layers and optimizers, and its predictions' results."""
+
+from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from floodmark.analyzer.graph import Tensor
-from floodmark.frontends.keras.compiling import optimizer_classes, stored
-from floodmark.frontends.keras.layers import Layers
-from floodmark.frontends.keras.residents import Residents, variables_of
-from floodmark.frontends.patching import wrap
+from floodmark.analyzer.graph.ops import Tensor
+from floodmark.frontends.tracing.patching import Original, wrap
+
+if TYPE_CHECKING:
+    from floodmark.frontends.keras.layers import Layers
+    from floodmark.frontends.keras.residents import Residents
 
 
 class Holdings:
@@ -19,11 +22,11 @@ class Holdings:
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._results: list[tuple[weakref.ref[Any], Tensor]] = []
 
-    def watch(self, keras: Any) -> None:
-        optimizers = (((cls, "__init__"), self._optimizers) for cls in optimizer_classes(keras))
-        for hook, found in (((keras.layers.Layer, "add_weight"), self._layers), *optimizers):
+    def watch(self, layer_class: type, optimizer_classes: Iterable[type]) -> None:
+        optimizers = (((cls, "__init__"), self._optimizers) for cls in optimizer_classes)
+        for hook, found in (((layer_class, "add_weight"), self._layers), *optimizers):
 
-            def note(original: Any, owner: Any, *arguments: Any, found: Any = found, **options: Any) -> Any:
+            def note(original: Original, owner: Any, *arguments: Any, found: Any = found, **options: Any) -> Any:
                 found[id(owner)] = owner
                 return original(owner, *arguments, **options)
 
@@ -42,16 +45,20 @@ class Holdings:
         """A cheap sign that more is held than before."""
         return len(self._layers) + len(self._optimizers)
 
-    def variables(self, tags: Layers, collect: bool = True) -> Residents:
+    def variables(self, tags: Layers | None = None, collect: bool = True) -> Residents:
         """A model that was dropped is taken to be collected by now."""
         if collect:
             gc.collect()
-        tags.find_owners()
+        if not self.count():  # and the program may have no Keras
+            return {}
+        from floodmark.frontends.keras.layers import Layers
+        from floodmark.frontends.keras.residents import variables_of
+
+        (tags := tags or Layers()).find_owners()
         layers = [layer for layer in self._layers.values() if not hasattr(layer, "layers") or layer.built]
         return variables_of(layers, list(self._optimizers.values()), tags)
 
-    def beside(self, own: Collection[Any]) -> list[Tensor]:
-        """The variables that are not among a step's own."""
-        taken = {id(stored(variable)) for variable in own}
-        others = (tensor for key, (_, tensor) in self.variables(Layers()).items() if key not in taken)
-        return [replace(tensor, role="earlier") for tensor in others]
+    def beside(self, own: Iterable[object]) -> list[Tensor]:
+        """The variables that are not among a step's own, which are given as they are stored."""
+        taken = set(map(id, own))
+        return [replace(tensor, role="earlier") for key, (_, tensor) in self.variables().items() if key not in taken]

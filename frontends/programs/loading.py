@@ -2,25 +2,29 @@
 
 import gc
 import os
-from typing import TYPE_CHECKING
 
-from floodmark.frontends.keras.environment import load_keras
-from floodmark.frontends.pretending import before_pretending
+from floodmark.frontends.frameworks.choice import choose_backend
+from floodmark.frontends.frameworks.versions import refuse_old_versions
+from floodmark.frontends.keras.environment import import_quietly, load_keras
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.messages import Job
+from floodmark.frontends.programs.program import Program
+from floodmark.frontends.tracing.absence import before_leaving_out
 
-if TYPE_CHECKING:
-    from floodmark.frontends.programs.program import Program
 
-
-def load_program(job: Job, scratch: Scratch) -> "Program":
+def load_program(job: Job, scratch: Scratch) -> Program:
     """Imports the job's backend, and makes it run dry."""
-    if job.settings.backend == "jax":  # as many devices as there would be cards, for keras.distribution
-        os.environ["JAX_NUM_CPU_DEVICES"] = str(job.settings.gpus or 1)
-    load_keras(job.settings.backend)
-    from floodmark.frontends.programs.program import Program
-
+    backend = choose_backend(job.settings.backend, with_keras=job.names_keras)
+    if backend.device_count_variable:  # as many devices as there would be cards
+        os.environ[backend.device_count_variable] = str(job.settings.spread.gpus or 1)
+    if job.names_keras or not backend.own_model:
+        load_keras(backend.name)
+    else:
+        import_quietly(backend)
+        refuse_old_versions(backend)
+        os.environ["KERAS_BACKEND"] = backend.name
+    backend.part("follower")
     gc.freeze()  # the libraries' objects need not be looked through again
-    program = Program(job, scratch)
-    before_pretending.set(program.dry_run.begin)
+    program = Program(job, backend, scratch)
+    before_leaving_out.set(program.dry_run.begin)
     return program

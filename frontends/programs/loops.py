@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from floodmark.analyzer.graph import Tensor
-from floodmark.frontends.keras.batches import MOST_BATCHES, MOST_SECONDS, elements, is_regular, length_of
+from floodmark.analyzer.graph.ops import Tensor
 from floodmark.frontends.programs.follower import Follower
-from floodmark.frontends.programs.messages import Place
+from floodmark.frontends.source import Place
+from floodmark.frontends.tracing.specs import elements
+from floodmark.frontends.tracing.streams import MOST_BATCHES, MOST_SECONDS, is_regular, length_of
 
 # In ops followed. A loop that costs less runs to its end, so that the lines after it find all that it collected.
 _WORK_FOR_LIKE_ROUNDS, _MOST_WORK = 8_000, 150_000
@@ -111,7 +112,7 @@ class _Run:
         self._follower.finish_step()
         if skipped == 0:
             return
-        self._follower.pretend()
+        self._follower.begin_dry_run()
         if self._like_rounds < _LIKE_ROUNDS:
             stages.warn(
                 f"The loop at {self.place} was cut short while its steps still differed. Later ones may be larger."

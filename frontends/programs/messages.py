@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from floodmark.analyzer.settings import Backend, Mode, Settings
-from floodmark.frontends.keras.built import Builder
-from floodmark.frontends.saved.config import Saved
-
-StageKind = Literal["training", "validation", "evaluation", "prediction", "prefill", "decode"]
+from floodmark.analyzer.graph.step import BackendName, Framework
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.keras.built import Builder, Built
+from floodmark.frontends.source import Stage
 
 
 class Cell(NamedTuple):
@@ -30,43 +30,23 @@ class Job:
     settings: Settings
     name: str | None = None  # of a function or variable
     arguments: tuple[str, ...] = ()
-    saved: Saved | None = None  # a model whose own layers the program defines
+    load_saved: Callable[[dict[str, Any]], Built] | None = None  # a model, given the program's own layers
     builder: Builder | None = None  # of a model that needs no program, only a process with its backend
-    trust: bool = False
-    backend: Backend | None = None  # that its code names
+    backend: BackendName | None = None  # that its code names
     warnings: tuple[str, ...] = ()
 
-
-class Place(NamedTuple):
-    file: str  # its name alone; for a notebook, with the cell
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A distinct step that a program runs. The first answer is a list of these."""
-
-    kind: StageKind
-    place: Place
-    batch: int
-    call: str  # a method of the model, such as "fit"; or "eager", "tf.function" or "jax.jit"
-    gpus: int | None = None  # of the strategy that it runs under
-
     @property
-    def is_by_hand(self) -> bool:
-        return self.call in ("eager", "tf.function", "jax.jit")
+    def names_keras(self) -> bool:
+        """A program that does not may still import it, through another module."""
+        return bool(self.load_saved or self.builder) or any("keras" in cell.code.lower() for cell in self.cells)
 
-    @property
-    def mode(self) -> Mode:
-        if self.kind in ("prefill", "decode"):
-            return "generation"
-        return "training" if self.kind == "training" else "inference"
 
-    def __str__(self) -> str:
-        return f"{self.kind} at {self.place}" if self.place.file else self.kind
+class Outline(NamedTuple):
+    """The first answer."""
+
+    stages: list[Stage]  # empty where the program only defines a model
+    framework: Framework = "keras"
+    has_builder: bool = False  # a function makes the model, and so it takes --dim
 
 
 class Progress(NamedTuple):

@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import importlib
 import os
 import re
 import sys
@@ -11,53 +10,46 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import keras
 import wrapt
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.keras import adapting, compiling
-from floodmark.frontends.patching import wrap, wrapped_here
+from floodmark.frontends.frameworks.backend import Backend
+from floodmark.frontends.frameworks.versions import process_bytes
+from floodmark.frontends.keras.environment import load_keras
 from floodmark.frontends.programs import ending
-from floodmark.frontends.programs.calls import Calls
 from floodmark.frontends.programs.compiling import HELPER, Compiler
 from floodmark.frontends.programs.dry_run import DryRun, Ended
 from floodmark.frontends.programs.follower import Follower
-from floodmark.frontends.programs.hub import watch_hub
 from floodmark.frontends.programs.isolation.entry import as_seen
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.loops import Loops
 from floodmark.frontends.programs.messages import Job
 from floodmark.frontends.programs.reading import MAGICS_THAT_RUN_THEIR_CODE, RUNS_A_PROGRAM
-from floodmark.frontends.programs.saves import Saves
+from floodmark.frontends.programs.resident import Resident
 from floodmark.frontends.programs.stages import Stages, current_place, users_frame
-from floodmark.frontends.user_code import describe, where
+from floodmark.frontends.tracing.patching import Original, wrapped_here
+from floodmark.frontends.tracing.user_code import describe, where
 
 _USES_THE_SHELL = re.compile(r"get_ipython\(\)\.(?:system|getoutput|magic|run_)")
 _USAGE_ERROR = 2  # the exit status of argparse and click
 
 
 class Program:
-    def __init__(self, job: Job, scratch: Scratch) -> None:
-        self.job, self.scratch, self.dry_run, self.stages = job, scratch, DryRun(), Stages()
+    def __init__(self, job: Job, backend: Backend, scratch: Scratch) -> None:
+        self.job, self.scratch, self.dry_run = job, scratch, DryRun()
+        self.stages = Stages(Resident(process_bytes(backend)))
         self.namespace: dict[str, Any] = {}
         self.failure: str | None = None  # as in " at train.py:9: KeyError: 'x'"
-        module = importlib.import_module(f"floodmark.frontends.programs.on_{keras.backend.backend()}.follower")
-        self.follower: Follower = module.Steps(self.dry_run, self.stages, job.settings)
-        saves = Saves(self.dry_run)
-        calls, self.compiler = Calls(self.follower, saves), Compiler(Loops(self.follower))
-
-        def watch(module: Any) -> None:
-            for watcher in (self.follower.holdings, self.follower, calls, saves):
-                watcher.watch(module)
-
-        watch(keras)
-        wrapt.register_post_import_hook(watch, "tf_keras")
-        wrapt.register_post_import_hook(lambda hub: watch_hub(hub, saves, self.follower, calls.generation), "keras_hub")
-        for hook, wrapper in adapting.hooks():
-            wrap(hook, wrapper)
-        if job.settings.precision:
-            keras.config.set_dtype_policy(compiling.policy_named(job.settings.precision))
+        self.follower: Follower = backend.part("follower").Steps(backend, self.dry_run, self.stages, job.settings)
+        self.compiler = Compiler(Loops(self.follower))
+        wrapt.register_post_import_hook(self._watch_keras, "keras")
         vars(builtins).update({HELPER: self.compiler, "display": print})
+
+    def _watch_keras(self, _: ModuleType) -> None:
+        load_keras(self.job.settings.backend)
+        from floodmark.frontends.programs.keras_calls.watching import watch_keras
+
+        watch_keras(self.follower, self.dry_run)
 
     def run(self, *, as_main: bool) -> None:
         path = Path(as_seen(self.scratch, str(self.job.path.resolve())))
@@ -110,7 +102,7 @@ class Program:
         yield from dict.fromkeys(self.scratch.notes("child", "held back"))
         for script in dict.fromkeys(ending.scripts_still_running()) if not self.scratch.notes("child") else ():
             yield f"{name} starts {Path(script).name} and does not wait for it, so that is not analysed."
-        if (backend := os.environ.get("KERAS_BACKEND")) != self.job.settings.backend:
+        if "keras" in sys.modules and (backend := os.environ.get("KERAS_BACKEND")) != self.job.settings.backend:
             yield f"{name} asks for Keras's {backend} backend. These figures are for {self.job.settings.backend}."
 
 
@@ -118,7 +110,7 @@ class Program:
 def _changes_made_already() -> Iterator[None]:
     """A cell that is replayed finds the folders that it has made, and misses the files that it has deleted or moved."""
 
-    def change(original: Any, /, *arguments: Any, **options: Any) -> None:
+    def change(original: Original, /, *arguments: Any, **options: Any) -> None:
         with contextlib.suppress(FileExistsError, FileNotFoundError):
             original(*arguments, **options)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB
-from floodmark.frontends import text
-from floodmark.frontends.backends import backend_named_in
+from floodmark.frontends.files import text
+from floodmark.frontends.frameworks.choice import backend_named_in
 from floodmark.frontends.programs.messages import Cell, Job
 
 MAGICS_THAT_RUN_THEIR_CODE = ("time", "timeit", "capture", "prun")

@@ -8,16 +8,16 @@ from pathlib import Path
 import psutil
 
 from floodmark.analyzer.units import KIB, MIB
-from floodmark.frontends.versions import process_bytes
 
 GRAIN = 32 * MIB  # less than this is noise, and a report should not change with it
 
 
 class Resident:
-    def __init__(self) -> None:
+    def __init__(self, process_bytes: int) -> None:
+        """`process_bytes` is what the framework takes by itself."""
         self._process, self._depth = psutil.Process(), 0
         self._mark = self._now()
-        self._own = max(self._mark - process_bytes(), 0)  # where Keras imports more, as it does JAX or pandas
+        self._own = max(self._mark - process_bytes, 0)  # where Keras imports more, as it does JAX or pandas
         self.loading: int | None = None  # the most that it held before its first step
 
     @property

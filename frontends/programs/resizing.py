@@ -1,7 +1,7 @@
 """Scales a hand-written step to another batch. The program runs once, so it cannot be followed at that one."""
 
-from floodmark.analyzer.graph import RELEASE, Graph, Shape, Tensor
-from floodmark.analyzer.step import Step
+from floodmark.analyzer.graph.ops import RELEASE, Graph, Shape, Tensor
+from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.units import byte_size
 
 # These sum over the samples, so what they read is per sample even where it is shaped like a weight.

@@ -7,14 +7,15 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from floodmark.analyzer.graph import Tensor
+from floodmark.analyzer.graph.ops import Tensor
+from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.frontends.programs.messages import Place, Stage
 from floodmark.frontends.programs.resident import Resident
-from floodmark.frontends.user_code import is_users
+from floodmark.frontends.source import Place, Stage
+from floodmark.frontends.tracing.user_code import is_users
 
 MAX_STAGES = 40
+METHODS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")  # of a Keras model
 
 
 @dataclass(eq=False)
@@ -28,13 +29,13 @@ class Recorded:
 
 
 class Stages:
-    def __init__(self) -> None:
+    def __init__(self, resident: Resident) -> None:
         self.steps = 0  # how many have begun
         self.work = 0  # what following them has cost, in ops
         self.latest: list[Recorded] = []  # what stands for the last step
         self.is_history = False
         self.gpus_by_hand: int | None = None  # once the program has called a strategy's `run`
-        self.resident = Resident()
+        self.resident = resident
         self.before_step: Callable[[], None] = lambda: None
         self.warnings: dict[str, None] = {}
         self.assumptions: dict[str, None] = {}

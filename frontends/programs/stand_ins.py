@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.units import MIB, format_bytes
 from floodmark.frontends.programs.dry_run import Ended
 

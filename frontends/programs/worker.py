@@ -11,14 +11,14 @@ from functools import partial
 from typing import IO, Any, NoReturn
 
 from floodmark.analyzer import progress
-from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
+from floodmark.analyzer.errors import FloodmarkError, MissingObjectError, UnboundDimensionError
 from floodmark.frontends.keras.source import built_step, traced_graph
 from floodmark.frontends.programs import children
 from floodmark.frontends.programs.isolation.processes import kill_descendants
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.loading import load_program
-from floodmark.frontends.programs.messages import Job, Progress
-from floodmark.frontends.saved.custom import Missing
+from floodmark.frontends.programs.messages import Job, Outline, Progress
+from floodmark.frontends.programs.targets import Target
 
 _ASKS_FOR_KERAS_2 = re.compile(r"""^[^#\n]*TF_USE_LEGACY_KERAS['"]\]? *[=,] *['"](1|[Tt]rue)""", re.MULTILINE)
 
@@ -42,14 +42,15 @@ def main(scratch: Scratch | None) -> NoReturn:
     progress.listener.set(lambda text: send(Progress(text)))
     try:
         target = _run(job, scratch) if scratch else None
-        send(target.stages if target else [])
+        send(target.outline if target else Outline([]))
     except BaseException as error:
         send(_portable(error))
         os._exit(0)
     trace = partial(built_step, job.builder) if job.builder else target.step  # type: ignore[union-attr]
     while True:
         try:
-            send(traced_graph(trace, waiting.get()))
+            settings = waiting.get()
+            send(traced_graph(trace, settings, with_keras=not target or "keras" in sys.modules))
         except BaseException as error:
             send(_portable(error))
 
@@ -62,18 +63,16 @@ def _listen(questions: IO[bytes], waiting: "queue.SimpleQueue[Any]") -> None:
         os._exit(0)  # at once: no `finally` or `atexit` of the program may run
 
 
-def _run(job: Job, scratch: Scratch) -> Any:
+def _run(job: Job, scratch: Scratch) -> Target:
     if any(_ASKS_FOR_KERAS_2.search(cell.code) for cell in job.cells):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     program = load_program(job, scratch)
-    from floodmark.frontends.programs.targets import Target
-
     children.prepare(scratch, job)
     if os.name == "posix":
         os.register_at_fork(after_in_child=lambda: children.note_steps(scratch, program.stages))
     progress.announce(f"Running {job.path.name}")
     target = Target(program)
-    if target.stages:
+    if target.outline.stages:
         program.dry_run.begin()
         kill_descendants()  # this process may be kept for long
     return target
@@ -82,7 +81,7 @@ def _run(job: Job, scratch: Scratch) -> Any:
 def _portable(error: BaseException) -> Exception:
     """Of a class that the caller can load without Keras or the program."""
     if isinstance(error, FloodmarkError):
-        return error if isinstance(error, UnboundDimensionError | Missing) else FloodmarkError(str(error))
+        return error if isinstance(error, UnboundDimensionError | MissingObjectError) else FloodmarkError(str(error))
     fault = RuntimeError(f"{type(error).__name__}: {error}")
     fault.add_note("".join(traceback.format_exception(error)))
     return fault

@@ -9,7 +9,7 @@ from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB
-from floodmark.frontends.formats import refuse_too_many_layers
+from floodmark.frontends.files.formats import refuse_too_many_layers
 
 MAX_DEPTH = 200
 MAX_VALUES = 2_000_000  # strings, lists and objects

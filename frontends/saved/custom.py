@@ -6,18 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.user_code import blamed_on
-
-
-class Missing(FloodmarkError):
-    """The config names something that neither Keras nor the user's module defines."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(
-            f"The model uses {name[:80]!r}, which is not part of Keras. "
-            "Name the file or module that defines it: --custom-objects FILE.py"
-        )
-        self.name = name
+from floodmark.frontends.tracing.user_code import blamed_on
 
 
 def imported_objects(module: str | None) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
+from floodmark.frontends.backends.tensorflow import internals as tf_internals
 from floodmark.frontends.keras.built import Built
-from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
-from floodmark.frontends.user_code import describe
+from floodmark.frontends.tracing.user_code import describe
 
 MAX_GRAPH_BYTES = 128 * MIB
 _TO_ONNX = "Export it to ONNX: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx"

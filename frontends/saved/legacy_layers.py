@@ -7,10 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, MissingObjectError
 from floodmark.frontends.keras import internals
 from floodmark.frontends.saved.config import Config
-from floodmark.frontends.saved.custom import Missing
 from floodmark.frontends.saved.tf_ops import OpLayer
 
 _RENAMED = {
@@ -104,7 +103,7 @@ def named(module: Any, name: str) -> Any:
     """A class or function of a Keras module, but not its means of loading others."""
     found = getattr(module, name, None)
     if not callable(found) or name.startswith("_") or name in ("get", "serialize", "deserialize"):
-        raise Missing(name)
+        raise MissingObjectError(name)
     return found
 
 
@@ -114,4 +113,4 @@ def _builtin_class(name: str, is_op: bool) -> Any:
     for module in (*ops, keras.layers) if is_op else (keras.layers, *ops):
         if isinstance(cls := getattr(module, name, None), type) and issubclass(cls, keras.Operation):
             return cls
-    raise Missing(name)
+    raise MissingObjectError(name)

@@ -7,9 +7,8 @@ from typing import Any
 
 import keras
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, MissingObjectError
 from floodmark.frontends.saved.config import Config
-from floodmark.frontends.saved.custom import Missing
 from floodmark.frontends.saved.legacy_layers import Reviver, untagged
 from floodmark.frontends.saved.tf_ops import OpLayer
 
@@ -30,7 +29,7 @@ class LegacyLoader:
     def model(self, item: Config) -> Any:
         if "config" not in item:  # a subclass without get_config
             if item["class_name"] not in self._custom:
-                raise Missing(item["class_name"])
+                raise MissingObjectError(item["class_name"])
             return self._custom[item["class_name"]]()
         return self._reviver.layer(item)
 

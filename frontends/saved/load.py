@@ -6,14 +6,13 @@ from typing import Any
 
 import keras
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, MissingObjectError
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.saved.config import Saved
-from floodmark.frontends.saved.custom import Missing
 from floodmark.frontends.saved.legacy_models import LegacyLoader
 from floodmark.frontends.saved.screen import screen
 from floodmark.frontends.saved.training import compile_as_saved
-from floodmark.frontends.user_code import describe
+from floodmark.frontends.tracing.user_code import describe
 
 _NOT_FOUND = re.compile(r"Could not (?:locate \w+ '|interpret activation function identifier: )([\w>.]+)")
 
@@ -42,7 +41,7 @@ def load(saved: Saved, custom: dict[str, Any], trust: bool) -> Built:
         raise
     except Exception as error:
         if missing := _NOT_FOUND.search(str(error)):
-            raise Missing(missing[1]) from error
+            raise MissingObjectError(missing[1]) from error
         raise FloodmarkError(
             f"{saved.label} does not load ({describe(error)}). Give the code that builds the model, or its summary."
         ) from error

@@ -10,11 +10,11 @@ from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.settings import Settings
-from floodmark.frontends import text
+from floodmark.frontends.files import text
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.saved.files import MAX_CONFIG_BYTES
-from floodmark.frontends.specs import Spec
-from floodmark.frontends.user_code import gist
+from floodmark.frontends.tracing.specs import Spec
+from floodmark.frontends.tracing.user_code import gist
 
 LENGTH = "sequence_length"
 _NAME = re.compile(r"(hf|kaggle)://[\w./-]+|(?!.*\.[a-z][a-z0-9]*$)[a-z][a-z0-9.]*(_[a-z0-9.]+)+")
@@ -44,7 +44,7 @@ def build_preset(preset: str, trust: bool, settings: Settings) -> Built:
             f"A preset needs KerasHub, which does not load: {gist(error)}. {_HOW_TO_INSTALL}. "
             "A model of Transformers can also be given as an ONNX export."
         ) from None
-    if unknown := [name for name in settings.dims if name != LENGTH]:
+    if unknown := [name for name in settings.sizes.dims if name != LENGTH]:
         raise FloodmarkError(f"A preset has no dimension {unknown[0]!r}, only {LENGTH}.")
     try:
         configs = {name: _fetched(getattr(*internals.preset_files()), preset, name) for name in ("config", "task")}
@@ -61,11 +61,11 @@ def build_preset(preset: str, trust: bool, settings: Settings) -> Built:
         raise FloodmarkError(f"{preset} is no file, and KerasHub cannot build it: {gist(error)} {way_out}") from error
     built = Built(model)
     inputs = internals.symbolic_inputs(model)
-    if isinstance(inputs, dict) and settings.mode != "generation" and not settings.input_shapes:
-        length = built.dims[LENGTH] = settings.dims.get(LENGTH) or _usual_length(model, configs["task"])
+    if isinstance(inputs, dict) and settings.mode != "generation" and not settings.sizes.input_shapes:
+        length = built.dims[LENGTH] = settings.sizes.dims.get(LENGTH) or _usual_length(model, configs["task"])
         shapes = {name: (None, length) if x.shape == (None, None) else x.shape for name, x in inputs.items()}
         built.data = ({name: Spec(shapes[name], x.dtype, name) for name, x in inputs.items()},)
-        if LENGTH not in settings.dims:
+        if LENGTH not in settings.sizes.dims:
             built.assumptions.append(f"Sequences have {length:,} tokens, KerasHub's default: see --dim {LENGTH}=N.")
     if isinstance(model, keras_hub.models.Backbone):
         built.assumptions.append("The preset names no task, so this is its backbone alone, with no head.")

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.errors import FloodmarkError, MissingObjectError
 from floodmark.frontends.keras import internals
 from floodmark.frontends.saved.config import Config, objects
-from floodmark.frontends.saved.custom import Missing, find
-from floodmark.frontends.user_code import describe
+from floodmark.frontends.saved.custom import find
+from floodmark.frontends.tracing.user_code import describe
 
 # Keras's own safe mode lets a config call more than these, its downloaders for one.
 _MODEL_PARTS = re.compile(
@@ -43,7 +43,7 @@ def screen(model: Config, custom: dict[str, Any], trust: bool) -> dict[str, Any]
         if own := find(custom, registered, name):
             needed.update({key: own for key in (registered, name) if isinstance(key, str)})
         elif name not in [*needed] and (not _MODEL_PARTS.fullmatch(str(module)) or name in _MODEL_FILE_FUNCTIONS):
-            raise Missing(str(name))
+            raise MissingObjectError(str(name))
     return needed
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.frameworks.choice import keras_backend
 
 _ARITHMETIC = ("math.", "nn.", "linalg.", "signal.")
 _ARRAY_FUNCTIONS = """
@@ -51,7 +52,7 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
 
 
 def _function(name: str) -> Any:
-    if keras.backend.backend() != "tensorflow":
+    if not keras_backend().has_graph_mode:
         raise FloodmarkError(f"The model calls tf.{name[:80]}, so it runs only with --backend tensorflow.")
     if name in _OPERATORS:
         return _OPERATORS[name]

@@ -5,9 +5,10 @@ from typing import Any
 
 import keras
 
+from floodmark.analyzer.errors import MissingObjectError
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.saved.config import Config, Saved
-from floodmark.frontends.saved.custom import Missing, find
+from floodmark.frontends.saved.custom import find
 from floodmark.frontends.saved.legacy_layers import named, untagged
 
 _CHOSEN_BY_THE_OUTPUT = ("accuracy", "acc", "crossentropy", "ce")
@@ -19,7 +20,7 @@ def compile_as_saved(built: Built, saved: Saved, custom: dict[str, Any]) -> None
     if not description:
         return
 
-    def lacks(what: str, error: Missing) -> None:
+    def lacks(what: str, error: MissingObjectError) -> None:
         built.warnings.append(
             f"The saved {what} {error.name} is not part of Keras, and is left out (see --custom-objects)."
         )
@@ -29,18 +30,18 @@ def compile_as_saved(built: Built, saved: Saved, custom: dict[str, Any]) -> None
         options["jit_compile"] = True
     try:
         options["optimizer"] = _optimizer(description, custom)
-    except Missing as error:
+    except MissingObjectError as error:
         lacks("optimizer", error)
         built.assumptions.append("The optimizer is taken to be Adam (see --optimizer).")
         options["optimizer"] = keras.optimizers.Adam()
     for key in ("metrics", "weighted_metrics"):
         try:
             options[key] = _one_level(_each(training.get(key), keras.metrics, custom))
-        except Missing as error:
+        except MissingObjectError as error:
             lacks("metric", error)
     try:
         options["loss"] = _each(training.get("loss"), keras.losses, custom)
-    except Missing as error:
+    except MissingObjectError as error:
         lacks("loss", error)
         built.model.optimizer = options["optimizer"]  # the model stays uncompiled, and so gets a likely loss
         return
@@ -84,7 +85,7 @@ def _by_name(name: str, module: Any) -> str:
         if name not in _CHOSEN_BY_THE_OUTPUT:
             module.get(name)
     except (ValueError, TypeError):
-        raise Missing(name) from None
+        raise MissingObjectError(name) from None
     return name
 
 

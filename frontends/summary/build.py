@@ -15,7 +15,7 @@ from floodmark.frontends.summary.shaping import JOINING
 from floodmark.frontends.summary.spec import BACKBONE, INPUT, STAND_IN, Call, Layer, Network, Spec
 from floodmark.frontends.summary.stand_in import StandIn
 from floodmark.frontends.summary.weighted import RECURRENT
-from floodmark.frontends.user_code import describe
+from floodmark.frontends.tracing.user_code import describe
 
 
 def build_model(plan: Plan, settings: Settings) -> Built:
@@ -24,12 +24,12 @@ def build_model(plan: Plan, settings: Settings) -> Built:
     built = Built(model, batch=plan.batch, assumptions=plan.assumptions, warnings=plan.warnings + assembler.warnings)
     if settings.mode != "inference":
         model.compile(optimizer=plan.optimizer, loss=plan.losses if len(plan.losses) > 1 else plan.losses[0])
-        if not settings.optimizer:
+        if not settings.changes.optimizer:
             reason = ", by the count of its parameters" if plan.optimizer_is_told else "; the range covers SGD"
             built.assumptions.append(
                 f"The optimizer is taken to be {type(model.optimizer).__name__}{reason} (see --optimizer)."
             )
-        if not settings.loss:
+        if not settings.changes.loss:
             built.assumptions.append(f"The loss is taken to be {', '.join(dict.fromkeys(plan.losses))} (see --loss).")
     return built
 

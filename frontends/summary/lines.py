@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from floodmark.frontends.text import lines
+from floodmark.frontends.files.text import lines
 
 RULE = "\u2500"
 HEADER = re.compile(r"Layer\s*\(type")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.frontends.formats import PYTORCH_WAYS
+from floodmark.frontends.files.formats import PYTORCH_WAYS
 from floodmark.frontends.summary.lines import HEADER, RULE, table_lines
 from floodmark.frontends.summary.table import Row, Table, read_row
 

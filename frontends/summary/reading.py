@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Shape
-from floodmark.frontends.formats import refuse_too_many_layers
+from floodmark.analyzer.graph.ops import Shape
+from floodmark.frontends.files.formats import refuse_too_many_layers
 from floodmark.frontends.summary import totals
 from floodmark.frontends.summary.activations import choose_activations, loss_of
 from floodmark.frontends.summary.geometry import quotient

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Framework
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.keras.edits import ForTheBuilder
-from floodmark.frontends.keras.function import refuse_dims
 from floodmark.frontends.programs.source import PortableSource
 from floodmark.frontends.summary.reading import Summary
 from floodmark.frontends.summary.spec import Reading
@@ -27,23 +25,20 @@ class _ReadAs(ForTheBuilder):
     reading: Reading
 
 
-class SummarySource:
+class SummarySource(PortableSource):
     """The usual reading gives the graph, and the others its alternatives."""
-
-    framework: Framework | None = "keras"
 
     def __init__(self, tables: list[Table]) -> None:
         self._summary = Summary(tables)
-        self._source = PortableSource(partial(_build, self._summary))
+        super().__init__(partial(_build, self._summary), "A summary")
 
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
-        refuse_dims(settings, "A summary")
-        self._summary.read("usual", settings.input_shapes)  # its errors come before the slow import of Keras
-        if settings.precision is None:
-            settings = replace(settings, precision=_printed_type(self._summary, settings))
+        self._summary.read("usual", settings.sizes.input_shapes)  # its errors come before the slow import of Keras
+        if settings.changes.precision is None:
+            settings = settings.having(precision=_printed_type(self._summary, settings))
+        graph = super().graph
         usual, *others = (
-            self._source.graph(replace(settings, edits=(_ReadAs(reading), *settings.edits)))
-            for reading in get_args(Reading)
+            graph(settings.having(edits=(_ReadAs(reading), *settings.changes.edits))) for reading in get_args(Reading)
         )
         usual.graph["alternatives"] = others
         return usual
@@ -52,10 +47,12 @@ class SummarySource:
 def _build(summary: Summary, settings: Settings) -> Built:
     from floodmark.frontends.summary.build import build_model
 
-    reading = next(edit.reading for edit in settings.edits if isinstance(edit, _ReadAs))
-    built = build_model(summary.read(reading, settings.input_shapes, settings.card is not None), settings)
+    reading = next(edit.reading for edit in settings.changes.edits if isinstance(edit, _ReadAs))
+    built = build_model(summary.read(reading, settings.sizes.input_shapes, settings.card is not None), settings)
     if (width := summary.weight_width) and abs(width - 4) > _ROUNDING:
-        taken = f"The weights are taken to be {settings.precision or 'float32'} (see --precision and --quantize)."
+        taken = (
+            f"The weights are taken to be {settings.changes.precision or 'float32'} (see --precision and --quantize)."
+        )
         notes = built.assumptions if _printed_type(summary, settings) else built.warnings
         notes.append(f"The summary's size is {width:.1f} bytes for each parameter. {taken}")
     return built

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.devices import GPU, HOST
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.hardware.devices import GPU, HOST
+from floodmark.analyzer.memory.allocator import Pool, replay
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.units import KIB, MIB
 
 RECORDED = json.loads((Path(__file__).parents[2] / "benchmarks" / "data" / "bfc_gpu.json").read_text())

@@ -1,6 +1,7 @@
 import pytest
 
-from floodmark.analyzer.cards import (
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.cards import (
     all_cards,
     card_of_size,
     context_bytes,
@@ -8,7 +9,6 @@ from floodmark.analyzer.cards import (
     reserve_bytes,
     runtime_reserve_bytes,
 )
-from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import GIB, MIB
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from floodmark.analyzer.cards import context_bytes, find_card
-from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.hardware.cards import context_bytes, find_card
+from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.analyzer.units import GIB, MIB
 from tests.frontends.onnx_models import analyse, model
 

@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.runtimes.tensorflow import TensorFlow
 from floodmark.analyzer.runtimes.tensorflow.cpu_scratch import scratch_bytes
 from floodmark.analyzer.runtimes.tensorflow.order import ExecutorOrder
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 
 MIB = 2**20
 

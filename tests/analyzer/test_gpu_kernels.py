@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from floodmark.analyzer.cards import find_card
-from floodmark.analyzer.graph import Op, Tensor
-from floodmark.analyzer.placement import Kernel
+from floodmark.analyzer.graph.ops import Op, Tensor
+from floodmark.analyzer.graph.placement import Kernel
+from floodmark.analyzer.hardware.cards import find_card
 from floodmark.analyzer.runtimes.tensorflow import cudnn, gpu_scratch
 from floodmark.analyzer.runtimes.tensorflow.gpu_kernels import gpu_kernel
 

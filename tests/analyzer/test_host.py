@@ -5,13 +5,14 @@ import pytest
 
 import floodmark
 from floodmark.analysis import run
-from floodmark.analyzer.devices import GPU, HOST
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.host import TENSORFLOW_PROCESS, add_arrays
-from floodmark.analyzer.runtime import Demand, Execution
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.hardware.devices import GPU, HOST
+from floodmark.analyzer.memory.host import TENSORFLOW_PROCESS, add_arrays
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.frontends.datasets import held_arrays
+from floodmark.frontends.backends.tensorflow import BACKEND
+from floodmark.frontends.frameworks.datasets import held_arrays
 
 MEASURED = json.loads((Path(__file__).parents[2] / "benchmarks" / "data" / "fit_copies.json").read_text())
 
@@ -25,7 +26,7 @@ def small_step():
 @pytest.mark.parametrize("case", MEASURED["cases"], ids=lambda case: "+".join(dtype for _, dtype in case["arrays"]))
 def test_the_copies_are_those_of_a_real_fit(case):
     execution = run(
-        None, Settings(dataset=[Tensor("x", tuple(shape), dtype) for shape, dtype in case["arrays"]])
+        None, Settings().having(dataset=[Tensor("x", tuple(shape), dtype) for shape, dtype in case["arrays"]])
     ).execution
     assert execution.timeline.live_bytes(HOST) == pytest.approx([case["peak"], case["steady"]], rel=0.015)
     assert execution.demands[HOST].allocator == execution.timeline.peak(HOST)
@@ -37,13 +38,13 @@ def test_the_process_is_as_measured():
 
 @pytest.mark.parametrize(("size", "peak"), [(1000, 2 * 1000 + 5100), (9000, 3 * 9000 + 100)])
 def test_the_passing_copy_is_gone_before_the_step(size, peak):
-    execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras", HOST))
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras", HOST, BACKEND))
     assert execution.timeline.peak(HOST) == peak
     assert execution.demands == {HOST: Demand(peak, peak, peak, 7, possible_extra=size), GPU: Demand(1, 1, 1, 0)}
 
 
 def test_onnx_runtime_makes_no_copy():
-    execution = add_arrays(small_step(), held_arrays([Tensor("x", (1000,), "float64")], "onnx", HOST))
+    execution = add_arrays(small_step(), held_arrays([Tensor("x", (1000,), "float64")], "onnx", HOST, BACKEND))
     assert execution.timeline.live_bytes(HOST) == [5100 + 8000]
 
 

@@ -14,8 +14,8 @@ import pytest
 from floodmark import FloodmarkError
 from floodmark.advice.onnx import changes
 from floodmark.analysis import run
-from floodmark.analyzer.cards import find_card
-from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.hardware.cards import find_card
+from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.analyzer.runtimes.onnxruntime.session import SessionEdit
 from floodmark.analyzer.settings import Settings
@@ -178,7 +178,7 @@ def test_the_advised_order_saves_memory_and_its_code_makes_that_model(tmp_path, 
     onnx.save(proto, "model.onnx")
     source, settings = (
         OnnxSource(proto, onnx_passes),
-        Settings(ort_optimization="none", edits=(SessionEdit(file_order=True),)),
+        Settings().having(ort_optimization="none", edits=(SessionEdit(file_order=True),)),
     )
     plain = run(source, settings)
     change = next(change for change in changes(source, plain) if change.title.startswith("Reorder"))

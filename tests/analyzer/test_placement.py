@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from floodmark.analyzer.devices import GPU, HOST, Device
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.placement import COPIES, Kernel, layer_devices, place, request_devices, transfer_bytes
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.placement import COPIES, Kernel, layer_devices, place, request_devices, transfer_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
+from floodmark.analyzer.schedule.scheduler import simulate
 
 
 def kernel_of(op):

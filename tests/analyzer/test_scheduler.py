@@ -8,11 +8,11 @@ import pytest
 
 from floodmark import FloodmarkError
 from floodmark.analyzer.dataflow.write import write_graph
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.pruning import prune
-from floodmark.analyzer.scheduler import Interleaving, simulate
-from floodmark.analyzer.unroll import unroll
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.pruning import prune
+from floodmark.analyzer.graph.unroll import unroll
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.schedule.scheduler import Interleaving, simulate
 
 
 def tensor(size, category=None):

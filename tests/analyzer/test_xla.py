@@ -5,12 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from floodmark.analyzer.devices import GPU, HOST, Card
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card
 from floodmark.analyzer.runtimes.xla import Xla
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import GIB, HANDLE, MIB
 
 T4, A100, H100 = (Card("card", 16 * GIB, capability) for capability in ((7, 5), (8, 0), (9, 0)))

@@ -1,9 +1,9 @@
 import pytest
 
-from floodmark.analyzer.devices import GPU, Card
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.devices import GPU, Card
 from floodmark.analyzer.runtimes.xla import Xla
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import GIB
 from tests.analyzer.test_xla import ONE, Trace
 

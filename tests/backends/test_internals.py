@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from floodmark.frontends.keras import internals
-from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.tracing.patching import wrapped_here
 
 on_jax = pytest.mark.skipif(keras.backend.backend() != "jax", reason="for JAX")
 on_torch = pytest.mark.skipif(keras.backend.backend() != "torch", reason="for PyTorch")

@@ -176,6 +176,23 @@ def test_a_program_has_its_stages_and_saves_nothing(tmp_path):
 
 
 def test_a_missing_backend_gets_the_install_command(monkeypatch):
-    monkeypatch.setattr("floodmark.frontends.backends.find_spec", lambda name: None if name == "tensorflow" else name)
+    monkeypatch.setattr(
+        "floodmark.frontends.frameworks.backend.find_spec", lambda name: None if name == "tensorflow" else name
+    )
     with pytest.raises(floodmark.FloodmarkError, match=r'pip install "\.\[keras\]"'):
         floodmark.analyze(mlp, backend="tensorflow")
+
+
+def test_keras_may_come_in_through_another_module(tmp_path):
+    (tmp_path / "networks.py").write_text("from keras import Input, Sequential\nfrom keras.layers import Dense\n")
+    code = f"""
+        import {BACKEND}, numpy as np
+        from networks import Dense, Input, Sequential
+        model = Sequential([Input((2**15,)), Dense(2**15, use_bias=False)])
+        model.compile("sgd", "mse")
+        model.fit(np.zeros((4, 2**15)), np.zeros((4, 2**15)))
+        model(np.zeros((3, 2**15), "float32"))
+    """
+    report = analyze(tmp_path, code)
+    assert (stages(report), report["parameters"]) == ([("training", 5, 4), ("prediction", 6, 3)], 2**30)
+    assert "Keras" in report["runtime_version"]

@@ -2,12 +2,12 @@
 
 from floodmark import Report
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import GPU, HOST, Card
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.runtime import Demand, Execution
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.step import Layer, Origin, Step
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Layer, Step
 from floodmark.analyzer.units import MIB
 
 
@@ -45,7 +45,15 @@ def report_of(graph, layers, capacity=64 * MIB, with_ops=False, notes=()):
     peaks = {device: timeline.peak(device) for device in (HOST, GPU)}
     demands = {device: Demand(peak, peak, peak + 4 * MIB, 6 * MIB) for device, peak in peaks.items()}
     step = Step(
-        graph, "training", 1, "tensorflow", "2", 10, layers, "keras", assumptions=list(notes), warnings=list(notes)
+        graph,
+        "training",
+        1,
+        "tensorflow",
+        10,
+        layers,
+        origin=Origin("keras", None, "2"),
+        assumptions=list(notes),
+        warnings=list(notes),
     )
     analysis = Analysis(Settings(card=Card("small card", capacity, (7, 5))), step, Execution(timeline, demands))
     return Report(analysis, with_ops)

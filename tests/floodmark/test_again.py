@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import keras
 import onnx
@@ -132,3 +133,16 @@ def test_a_cached_keras_file_loads_no_framework(tmp_path):
 def test_a_program_is_always_run(tmp_path):
     (tmp_path / "train.py").write_text("import keras")
     assert cache.entry_for(tmp_path / "train.py", floodmark.options.settings_from({})) is None
+
+
+def test_a_setting_of_keras_makes_another_question(tmp_path, analyses):
+    image(8).save(path := tmp_path / "model.keras")
+    ask = partial(floodmark.analyze, path, mode="inference")
+    ask(), ask()
+    try:
+        keras.config.disable_flash_attention()
+        ask(), ask()
+    finally:
+        keras.config.enable_flash_attention()
+    ask()
+    assert len(analyses) == 2

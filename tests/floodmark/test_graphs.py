@@ -167,7 +167,7 @@ def test_an_empty_batch_is_reported():
 
 
 def test_a_graph_cannot_be_resized():
-    with pytest.raises(FloodmarkError, match="--batch cannot change it"):
+    with pytest.raises(FloodmarkError, match="A graph does not take --batch"):
         analyze(two_branches(), batch=8)
 
 

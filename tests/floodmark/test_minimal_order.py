@@ -10,12 +10,12 @@ from keras import layers as L
 import floodmark
 from floodmark import analyze
 from floodmark.analyzer.dataflow.read import read_step
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.orders.blocks import problem_of
 from floodmark.analyzer.orders.bound import cheapest_moment
 from floodmark.analyzer.orders.minimal import minimal_order
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.schedule.scheduler import simulate
 from tests.floodmark.graphs import graph_of, op_nodes, plain_peak, random_graph, two_branches
 from tests.floodmark.schemas import validate
 from tests.frontends.onnx_models import model

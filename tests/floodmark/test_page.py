@@ -12,9 +12,9 @@ import floodmark
 from benchmarks.browser import find_chromium, launch
 from benchmarks.page_speed import chain_report
 from floodmark import Report
-from floodmark.analyzer.devices import GPU
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.step import Layer
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.step import Layer
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.units import GIB, MIB, format_bytes
 from tests.floodmark.small_reports import report_of, two_layers
 from tests.frontends.decoders import decoder

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import floodmark
 from floodmark.advice.schedules import Chain, Link
-from floodmark.analyzer.graph import Op, Tensor
-from floodmark.analyzer.work import operations
+from floodmark.analyzer.graph.ops import Op, Tensor
+from floodmark.analyzer.timing.work import operations
 from tests.frontends.onnx_models import model
 
 

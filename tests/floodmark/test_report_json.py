@@ -13,6 +13,7 @@ from jsonschema import Draft202012Validator
 import floodmark
 from floodmark import FloodmarkError, Report
 from floodmark.cli import commands
+from floodmark.report.schema import schema
 from tests.floodmark.schemas import SCHEMA, validate, validator
 from tests.floodmark.small_reports import report_of, two_layers
 
@@ -43,7 +44,8 @@ def paths(value, path=()):
         yield from paths(value[key], (*path, key))
 
 
-def test_the_schema_is_a_valid_one():
+def test_the_schema_is_a_valid_one_and_that_of_the_record():
+    assert schema() == SCHEMA, "Run: python -m floodmark.report.schema"
     Draft202012Validator.check_schema(SCHEMA)
 
 
@@ -110,9 +112,9 @@ def test_what_is_no_report_is_refused(data):
     [
         (["schema"], 2, "Upgrade floodmark"),
         (["added"], {1, 2}, "not JSON"),
-        (["layers", 1, "name"], REMOVED, r"report\['layers'\]\[1\], 'name' is a required"),
-        (["peak_bytes"], 41943040.0, "41943040.0 is not of type 'integer'"),
-        (["devices", "tpu"], {}, "'tpu' is not one of"),
+        (["layers", 1, "name"], REMOVED, r"missing required field `name` - at `\$.layers\[1\]`"),
+        (["peak_bytes"], 41943040.0, r"Expected `int`, got `float` - at `\$.peak_bytes`"),
+        (["devices", "tpu"], {}, "Invalid enum value 'tpu'"),
         (["devices", "gpu", "timeline", 2, "bytes"], 1, "timeline, breakdown and peak_bytes disagree"),
         (["devices", "gpu", "reserve_bytes"], 1, "not the sum"),
         (["devices", "gpu", "capacity_bytes"], None, "does not follow from its capacity"),

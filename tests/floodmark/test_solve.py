@@ -6,7 +6,7 @@ from keras import layers as L
 
 import floodmark
 from benchmarks.keras_runs import builder
-from floodmark.analyzer.cards import all_cards
+from floodmark.analyzer.hardware.cards import all_cards
 from tests.floodmark.schemas import validate
 
 ANY_SIZE = builder("reference.py:cnn_lstm_any_size")

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime as ort
 
 from floodmark.analysis import Analysis, run
-from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.onnx.source import OnnxSource
@@ -29,7 +29,7 @@ def model(text: str, opset: int = 18, **weights: tuple[int, ...] | np.ndarray) -
 
 
 def analyse(source, **settings) -> Analysis:
-    return run(OnnxSource(source, onnx_passes), Settings(**settings))
+    return run(OnnxSource(source, onnx_passes), Settings().having(**settings))
 
 
 def activation_peak(analysis: Analysis) -> int:

@@ -1,5 +1,5 @@
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.frontends.attribution import inherit
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.frontends.tracing.attribution import inherit
 
 
 def test_only_an_unnamed_reader_of_a_gradient_changes_phase():

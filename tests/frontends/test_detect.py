@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 import floodmark
 from floodmark import FloodmarkError
 from floodmark.analyzer.runtimes import onnx_passes
-from floodmark.frontends.detect import open_source
+from floodmark.frontends.opening.detect import open_source
 from tests.frontends.any_keras import DATA
 
 

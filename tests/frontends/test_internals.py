@@ -10,10 +10,10 @@ import tensorflow as tf
 import tf_keras
 
 import floodmark
-from floodmark.frontends import versions
+from floodmark.frontends.backends.tensorflow import internals as tf_internals
+from floodmark.frontends.frameworks import versions
 from floodmark.frontends.keras import internals
-from floodmark.frontends.keras.on_tensorflow import internals as tf_internals
-from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.tracing.patching import wrapped_here
 
 both = pytest.mark.parametrize("module", [keras, tf_keras], ids=["keras", "tf_keras"])
 
@@ -191,9 +191,9 @@ def test_a_live_keras_2_model_is_analysed_and_left_alone():
 
 
 def test_a_newer_version_is_tried_with_a_warning_and_an_older_one_refused(monkeypatch):
-    monkeypatch.setitem(versions.SUPPORTED, "keras", ((3, 0), (3, 1)))
+    monkeypatch.setattr(versions, "KERAS", versions.KERAS._replace(versions=((3, 0), (3, 1))))
     assert "is newer than 3.1" in floodmark.analyze(small).to_dict()["warnings"][0]
-    monkeypatch.setitem(versions.SUPPORTED, "keras", ((9, 0), (9, 1)))
+    monkeypatch.setattr(versions, "KERAS", versions.KERAS._replace(versions=((9, 0), (9, 1))))
     with pytest.raises(floodmark.FloodmarkError, match=r"older than 9.0"):
         floodmark.analyze(small)
 
@@ -212,3 +212,11 @@ def test_a_quantizable_weight_can_be_a_miniature_for_a_while():
     with internals.in_miniature(kernel):
         assert keras.ops.convert_to_numpy(kernel).shape == tuple(kernel.shape) == (2, 2)
     assert keras.ops.convert_to_numpy(layer.kernel).shape == (7, 5)
+
+
+def test_the_settings_and_the_layers_numbers_are_read():
+    assert internals.settings_in_force()["_FLOATX"] == keras.config.floatx()
+    keras.layers.Dense(1)
+    numbers, first = internals.layer_numbers(), keras.layers.Dense(1).name
+    internals.set_layer_numbers(numbers)
+    assert keras.layers.Dense(1).name == first

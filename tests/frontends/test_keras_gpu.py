@@ -14,11 +14,11 @@ from keras.src.trainers.trainer import model_supports_jit
 
 import floodmark
 from benchmarks.meters.list_gpu_kernels import registrations
-from floodmark.analyzer.cards import find_card
+from floodmark.analyzer.hardware.cards import find_card
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
-from floodmark.frontends.keras.on_tensorflow import gpu
-from floodmark.frontends.keras.on_tensorflow.tags import Tags
+from floodmark.frontends.backends.tensorflow import gpu
+from floodmark.frontends.backends.tensorflow.tags import Tags
 from floodmark.frontends.keras.recipes import on_cpu
 
 REFERENCE = Path(__file__).parents[2] / "benchmarks" / "models" / "reference.py"

@@ -15,10 +15,10 @@ from keras import layers as L
 import floodmark
 from benchmarks.keras_runs import MODELS, builder, measure
 from floodmark.analyzer.dataflow.read import read_step
-from floodmark.analyzer.devices import HOST
+from floodmark.analyzer.graph.unroll import unroll
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.runtimes.tensorflow.kernels import mark_sharing
-from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.unroll import unroll
+from floodmark.analyzer.schedule.scheduler import simulate
 
 
 def chain(shape, *layers, loss="mse", optimizer="sgd", dtype="float32"):

@@ -153,7 +153,7 @@ def test_threads_agree_and_the_callers_model_is_untouched():
     proto = block()
     before, source = proto.SerializeToString(), OnnxSource(proto, onnx_passes)
     questions = [
-        Settings(batch=batch, dims={"steps": 9}, ort_optimization=level)
+        Settings().having(batch=batch, dims={"steps": 9}, ort_optimization=level)
         for batch in range(1, 7)
         for level in ("none", "all")
     ]

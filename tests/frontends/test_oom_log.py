@@ -8,7 +8,7 @@ import tensorflow as tf
 from onnx import TensorProto, helper
 
 from floodmark import FloodmarkError
-from floodmark.analyzer.devices import GPU, HOST
+from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.frontends.logs.reading import parse_log, read_log
 from tests.frontends.mutations import mutations
 

@@ -11,8 +11,8 @@ from keras import layers
 
 import floodmark
 from floodmark import FloodmarkError
+from floodmark.frontends.backends.tensorflow.weightless import weightless
 from floodmark.frontends.keras.environment import isolated
-from floodmark.frontends.keras.on_tensorflow.weightless import weightless
 from floodmark.frontends.saved import config, files
 from floodmark.frontends.saved.load import load
 from tests.frontends import any_keras

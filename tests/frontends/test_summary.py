@@ -12,13 +12,13 @@ from keras import layers
 import floodmark
 from floodmark import FloodmarkError
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.backends.tensorflow.weightless import weightless
+from floodmark.frontends.files.text import normalise
 from floodmark.frontends.keras.environment import isolated
-from floodmark.frontends.keras.on_tensorflow.weightless import weightless
 from floodmark.frontends.summary import parse
 from floodmark.frontends.summary.backbones import BACKBONES
 from floodmark.frontends.summary.build import build_model
 from floodmark.frontends.summary.reading import Summary
-from floodmark.frontends.text import normalise
 from tests.frontends import any_keras
 from tests.frontends.any_keras import DATA, summary_of
 from tests.frontends.mutations import mutations

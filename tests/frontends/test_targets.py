@@ -12,7 +12,7 @@ from floodmark import FloodmarkError
 from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.runtimes import onnx_passes
 from floodmark.analyzer.settings import Settings
-from floodmark.frontends.detect import open_source
+from floodmark.frontends.opening.detect import open_source
 
 START = """
 import keras, numpy as np
@@ -34,7 +34,7 @@ def script(tmp_path):
 
 
 def step(target, **settings):
-    return read_step(open_source(target, onnx_passes).graph(Settings(**settings)))
+    return read_step(open_source(target, onnx_passes).graph(Settings().having(**settings)))
 
 
 def test_dims_bind_a_functions_arguments(script):
@@ -101,7 +101,7 @@ def test_a_files_global_policy_applies_to_every_trace_and_not_to_the_caller(scri
     for batch in (1, 2):
         weights = [
             x
-            for x in read_step(source.graph(Settings(batch=batch, mode="inference"))).graph.inputs
+            for x in read_step(source.graph(Settings().having(batch=batch, mode="inference"))).graph.inputs
             if x.category == "weights"
         ]
         assert {x.dtype for x in weights} == {"float64"}

@@ -2,9 +2,9 @@ import io
 
 import pytest
 
+import floodmark
 from floodmark import FloodmarkError
-from floodmark.frontends import text
-from floodmark.frontends.summary.powershell import with_table_restored
+from floodmark.frontends.files import text
 
 TABLE = "┏━━━━━━━━┓\n│ größe_層 (Dense) │ (None, 4) │ 20 │\n"
 
@@ -30,8 +30,12 @@ def test_a_windows_code_page_is_read():
     assert read("größe (Dense)".encode("cp1252")) == "größe (Dense)"
 
 
-def test_a_table_that_powershell_decoded_by_its_code_page_is_repaired():
-    assert with_table_restored(text.decode(TABLE.encode().decode("cp437").encode("utf-16"))) == TABLE
+def test_a_table_that_powershell_garbled_is_named_as_that(tmp_path):
+    (path := tmp_path / "summary.txt").write_text(
+        "┃ Layer (type) ┃\n│ dense (Dense) │".encode().decode("cp437"), "utf-16"
+    )
+    with pytest.raises(FloodmarkError, match="garbled, as PowerShell does"):
+        floodmark.analyze(path)
 
 
 def test_binary_is_not_text():

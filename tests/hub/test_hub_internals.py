@@ -2,7 +2,7 @@ import keras_hub
 import pytest
 
 from floodmark.frontends.keras import internals
-from floodmark.frontends.patching import wrapped_here
+from floodmark.frontends.tracing.patching import wrapped_here
 
 
 def test_presets_fetch_their_files_through_one_function(tmp_path):

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 
-from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.placement import transfer_bytes
-from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.placement import transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.verify import apply_rule
 from floodmark.analyzer.runtimes.onnxruntime import cuda
 from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
 from floodmark.analyzer.runtimes.onnxruntime.cuda_scratch import cuda_scratch
@@ -20,10 +21,9 @@ from floodmark.analyzer.runtimes.onnxruntime.planner import plan_buffers, plan_f
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks, cpu_scratch
 from floodmark.analyzer.runtimes.onnxruntime.session import session_for
 from floodmark.analyzer.runtimes.onnxruntime.sessions import runs_in
-from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.verify import apply_rule
 
 _CACHE_ON_THE_CARD = "The cache stays on the card between runs, as it does with IO binding."
 

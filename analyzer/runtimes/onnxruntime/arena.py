@@ -6,12 +6,12 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from floodmark.analyzer.allocator import Chunk, Pool, replay
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import Op
-from floodmark.analyzer.placement import COPY_TO_GPU
+from floodmark.analyzer.graph.ops import Op
+from floodmark.analyzer.graph.placement import COPY_TO_GPU
+from floodmark.analyzer.hardware.devices import Device
+from floodmark.analyzer.memory.allocator import Chunk, Pool, replay
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks
-from floodmark.analyzer.timeline import Lifetime, Timeline
+from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 from floodmark.analyzer.units import GIB, KIB, MIB
 
 ScratchOf = Callable[[Op], Blocks]

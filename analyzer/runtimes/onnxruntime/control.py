@@ -1,6 +1,6 @@
 """How the ops that stand for an ONNX Loop or Scan use memory."""
 
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.graph.ops import Graph
 
 
 def plan_control_flow(graph: Graph) -> None:

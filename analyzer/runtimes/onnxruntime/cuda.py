@@ -9,12 +9,12 @@ from importlib.resources import files
 from math import prod
 from typing import Any
 
-from floodmark.analyzer.cards import context_bytes
-from floodmark.analyzer.devices import GPU, HOST, Card, Device
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.host import CUDA_LIBRARIES, ONNXRUNTIME_PROCESS
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.placement import COPIES, COPY_TO_GPU, Kernel, copy_op, place
+from floodmark.analyzer.hardware.cards import context_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
+from floodmark.analyzer.memory.host import CUDA_LIBRARIES, ONNXRUNTIME_PROCESS
 from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS, words
-from floodmark.analyzer.placement import COPIES, COPY_TO_GPU, Kernel, copy_op, place
 from floodmark.analyzer.runtimes.onnxruntime.cuda_scratch import repacked_weights
 from floodmark.analyzer.units import MIB
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from floodmark.analyzer.devices import Card
-from floodmark.analyzer.graph import Op, Tensor
+from floodmark.analyzer.graph.ops import Op, Tensor
+from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.onnx_ir.operators import MS, is_given
 from floodmark.analyzer.runtimes.cudnn import CELLS, FIXED_WORKSPACE
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks, cpu_scratch

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from math import ceil, prod
 
-from floodmark.analyzer.allocator import spans
-from floodmark.analyzer.cards import context_bytes
-from floodmark.analyzer.devices import GPU, HOST, Card, Device
-from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.runtime import Execution, Part
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.graph.step import Event, Step
+from floodmark.analyzer.hardware.cards import context_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
+from floodmark.analyzer.memory.allocator import spans
 from floodmark.analyzer.runtimes.onnxruntime.arena import Reserve, ScratchOf, arena_reserve
 from floodmark.analyzer.runtimes.onnxruntime.heap import Heap
 from floodmark.analyzer.runtimes.onnxruntime.loading import GATHERS, load
 from floodmark.analyzer.runtimes.onnxruntime.session import Session
 from floodmark.analyzer.runtimes.onnxruntime.sessions import by_session, runs_in
-from floodmark.analyzer.step import Event, Step
-from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.schedule.execution import Execution, Part
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.units import KIB, format_bytes
 
 _WITHOUT_ARENA = (

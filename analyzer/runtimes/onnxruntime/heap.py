@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from floodmark.analyzer.allocator import Chunk, Pool
+from floodmark.analyzer.memory.allocator import Chunk, Pool
 from floodmark.analyzer.units import KIB, MIB
 
 _FIRST_THRESHOLD, _HIGHEST_THRESHOLD = 128 * KIB, 32 * MIB

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from floodmark.analyzer.graph.step import Event
 from floodmark.analyzer.onnx_ir.net import Fact, Model, Node
 from floodmark.analyzer.onnx_ir.operators import MS, words
 from floodmark.analyzer.runtimes.onnxruntime.heap import Heap
-from floodmark.analyzer.step import Event
 from floodmark.analyzer.units import KIB, byte_size
 
 GATHERS = ("Gather", f"{MS}GatherBlockQuantized")

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from floodmark.analyzer.graph import Graph, Op
+from floodmark.analyzer.graph.ops import Graph, Op
 from floodmark.analyzer.orders.topological import by_priority, depth_first
 
 _BODY_OPS = ("LoopTrip", "LoopKeep", "ScanSlices")  # a loop's own work, which is no node of the file

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 
+from floodmark.analyzer.graph.step import RuntimeName, Step
 from floodmark.analyzer.onnx_ir.net import Model
 from floodmark.analyzer.onnx_ir.passes import Inference
 from floodmark.analyzer.runtimes.onnxruntime.loading import Ledger
 from floodmark.analyzer.runtimes.onnxruntime.optimizer import optimize
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.precision import conversion_for
 from floodmark.analyzer.runtimes.onnxruntime.session import VERSION, session_for
-from floodmark.analyzer.settings import RuntimeName, Settings
-from floodmark.analyzer.step import Step
+from floodmark.analyzer.settings import Settings
 
 
 class SessionPasses:
@@ -17,7 +17,7 @@ class SessionPasses:
     version = VERSION
 
     def __init__(self, settings: Settings) -> None:
-        self._session, self._conversion = session_for(settings), conversion_for(settings.precision)
+        self._session, self._conversion = session_for(settings), conversion_for(settings.changes.precision)
 
     @property
     def key(self) -> Hashable:

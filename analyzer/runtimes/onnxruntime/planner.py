@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
 from floodmark.analyzer.onnx_ir.operators import MS, NCHWC, words
 from floodmark.analyzer.units import BITS
 

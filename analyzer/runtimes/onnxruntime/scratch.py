@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
-from floodmark.analyzer.graph import Op, Tensor
+from floodmark.analyzer.graph.ops import Op, Tensor
 from floodmark.analyzer.onnx_ir.operators import MS, is_given
 from floodmark.analyzer.units import KIB
 

@@ -40,9 +40,10 @@ class SessionEdit(Edit):
 
 
 def session_for(settings: Settings) -> Session:
-    switches = settings.ort_arena, settings.ort_memory_pattern, settings.ort_memory_reuse
-    session = Session(settings.ort_optimization, settings.card is not None, *switches)
-    for edit in settings.edits:
+    given = settings.session
+    switches = given.ort_arena is not False, given.ort_memory_pattern is not False, given.ort_memory_reuse is not False
+    session = Session(given.ort_optimization or "all", settings.card is not None, *switches)
+    for edit in settings.changes.edits:
         if isinstance(edit, SessionEdit):
             session = replace(session, **{name: value for name, value in vars(edit).items() if value is not None})
     return session

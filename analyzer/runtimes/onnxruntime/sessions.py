@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from heapq import nlargest
 
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.timeline import Lifetime, Timeline
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 
 _MOST_BLOCKS_REPLAYED = 30_000  # so that any number of tokens is analysed as quickly
 _LEAST_STEPS_REPLAYED = 16

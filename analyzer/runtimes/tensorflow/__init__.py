@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from floodmark.analyzer.allocator import Pool, replay
-from floodmark.analyzer.cards import reserve_bytes
-from floodmark.analyzer.creation import create_residents, creation_notes
-from floodmark.analyzer.devices import GPU, HOST, Card, Device
-from floodmark.analyzer.graph import Graph
-from floodmark.analyzer.host import process_bytes
-from floodmark.analyzer.placement import transfer_bytes
-from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.graph.placement import transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.cards import reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
+from floodmark.analyzer.memory.allocator import Pool, replay
+from floodmark.analyzer.memory.creation import create_residents, creation_notes
+from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
 from floodmark.analyzer.runtimes.tensorflow.resident import resident_bytes
-from floodmark.analyzer.scheduler import in_order
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import in_order
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.timeline import Timeline
 
 _CPU_UNCERTAINTY = 0.1  # see docs/accuracy.md
 _GPU_UNCERTAINTY = 0.1
@@ -29,7 +29,9 @@ class TensorFlow:
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._process = settings.card, process_bytes(step, bool(settings.card))
         # A function receives its batch from the host as it does any other tensor, and lets go after the last reader.
-        self._graph = plan(step.graph, settings.card, settings.gpus or 1, holds_batch=step.framework is None)
+        self._graph = plan(
+            step.graph, settings.card, settings.spread.gpus or 1, holds_batch=step.origin.framework is None
+        )
         self._executor = Executor(self._graph, settings.compute_device)
 
     @cached_property

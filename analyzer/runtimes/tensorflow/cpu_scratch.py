@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 from math import prod
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.units import BITS, KIB, MIB
 
 REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")

@@ -5,16 +5,16 @@ Python holds each input while its op runs, so no kernel works in place.
 
 from collections.abc import Sequence
 
-from floodmark.analyzer.graph import RELEASE, Graph, Op
-from floodmark.analyzer.host import process_bytes
-from floodmark.analyzer.placement import transfer_bytes
-from floodmark.analyzer.runtime import Execution
+from floodmark.analyzer.graph.ops import RELEASE, Graph, Op
+from floodmark.analyzer.graph.placement import transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.runtimes.tensorflow import demands
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
-from floodmark.analyzer.scheduler import in_order
+from floodmark.analyzer.schedule.execution import Execution
+from floodmark.analyzer.schedule.scheduler import in_order
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 
 
 class TensorFlowEager:
@@ -27,7 +27,7 @@ class TensorFlowEager:
                 ops[-1].plan.holds += tuple(op.inputs)
         self._card, self._process = settings.card, process_bytes(step, bool(settings.card))
         graph = Graph(ops, step.graph.inputs, step.graph.outputs)
-        self._graph = plan(graph, settings.card, settings.gpus or 1, is_optimized=False)
+        self._graph = plan(graph, settings.card, settings.spread.gpus or 1, is_optimized=False)
         self._executor = Executor(self._graph, settings.compute_device)
 
     def planned(self) -> Graph:

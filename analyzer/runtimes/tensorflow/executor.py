@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from floodmark.analyzer.devices import HOST, Device
-from floodmark.analyzer.graph import Graph
+from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.analyzer.runtimes.tensorflow.cpu_scratch import SPARED_BY_ONEDNN
 from floodmark.analyzer.runtimes.tensorflow.order import ExecutorOrder
 from floodmark.analyzer.runtimes.tensorflow.overlap import add_trips_in_flight
 from floodmark.analyzer.runtimes.tensorflow.sums import running_totals
-from floodmark.analyzer.scheduler import simulate
-from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.schedule.scheduler import simulate
+from floodmark.analyzer.schedule.timeline import Timeline
 
 # A large graph gets fewer draws: each costs more, and no one tie moves its peak much.
 _LARGE_GRAPH = 4000

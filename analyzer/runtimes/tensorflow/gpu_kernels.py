@@ -6,8 +6,8 @@ from importlib.resources import files
 from itertools import accumulate
 from typing import Any
 
-from floodmark.analyzer.graph import Op
-from floodmark.analyzer.placement import Kernel
+from floodmark.analyzer.graph.ops import Op
+from floodmark.analyzer.graph.placement import Kernel
 
 # The registry lists a variable's handle as a host argument, but here that input is the variable's storage.
 _VARIABLE_OPS = ("VariableShape", "VarIsInitializedOp", "Resource")

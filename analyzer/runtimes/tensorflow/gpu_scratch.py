@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from math import prod
 
-from floodmark.analyzer.devices import Card
-from floodmark.analyzer.graph import Op, Tensor
+from floodmark.analyzer.graph.ops import Op, Tensor
+from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.runtimes.tensorflow import cpu_scratch, cudnn
 from floodmark.analyzer.units import byte_size
 

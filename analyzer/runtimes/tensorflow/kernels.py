@@ -5,9 +5,9 @@ File names are those of tensorflow/core/kernels.
 
 from math import prod
 
-from floodmark.analyzer.graph import Graph, Op, Shape, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Shape, Tensor
+from floodmark.analyzer.graph.verify import apply_rule
 from floodmark.analyzer.units import HANDLE, byte_size
-from floodmark.analyzer.verify import apply_rule
 
 _ALIGNMENT = 64
 

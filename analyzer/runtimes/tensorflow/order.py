@@ -4,9 +4,9 @@ import heapq
 from collections import deque
 from random import Random
 
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph, Op, Tensor
-from floodmark.analyzer.scheduler import Interleaving
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.schedule.scheduler import Interleaving
 
 # CPU kernels whose IsExpensive() is false, as it is for every GPU kernel: those only queue work on a stream.
 _CHEAP = frozenset(

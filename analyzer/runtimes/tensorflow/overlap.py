@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import networkx as nx
 
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.timeline import IN_FLIGHT
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.schedule.timeline import IN_FLIGHT
 
 
 def add_trips_in_flight(graph: Graph) -> dict[Tensor, int]:

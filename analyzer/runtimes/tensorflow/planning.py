@@ -1,16 +1,16 @@
 """Plans a graph as TensorFlow runs it: sharing, placement, large sums, constants and temporaries, in that order."""
 
-from floodmark.analyzer.cards import reserve_bytes
-from floodmark.analyzer.devices import GPU, HOST, Card
-from floodmark.analyzer.graph import UNTYPED, Graph, Op
-from floodmark.analyzer.placement import COPIES, place
+from floodmark.analyzer.graph.ops import UNTYPED, Graph, Op
+from floodmark.analyzer.graph.placement import COPIES, place
+from floodmark.analyzer.graph.verify import apply_rule
+from floodmark.analyzer.hardware.cards import reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card
 from floodmark.analyzer.runtimes.tensorflow import cpu_scratch, cudnn, gpu_scratch
 from floodmark.analyzer.runtimes.tensorflow.gpu_kernels import gpu_kernel
 from floodmark.analyzer.runtimes.tensorflow.kernels import keep_constants, mark_sharing
 from floodmark.analyzer.runtimes.tensorflow.replicas import reduce_gradients
 from floodmark.analyzer.runtimes.tensorflow.sums import accumulate_large_sums
 from floodmark.analyzer.units import MIB, format_bytes
-from floodmark.analyzer.verify import apply_rule
 
 _NOMINAL_MEMORY = 256 * MIB  # what the CPU device tells Grappler, whatever the machine has
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from floodmark.analyzer.graph import UNTYPED, Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import UNTYPED, Graph, Op, Tensor
 from floodmark.analyzer.orders.topological import by_priority
 
 

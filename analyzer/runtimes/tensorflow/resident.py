@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from math import hypot
 
-from floodmark.analyzer.allocator import Chunk, Pool, replay
-from floodmark.analyzer.creation import create_residents
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.hardware.devices import HOST
+from floodmark.analyzer.memory.allocator import Chunk, Pool, replay
+from floodmark.analyzer.memory.creation import create_residents
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.units import KIB, MIB
 
 # Real pools differ from run to run, by whole tensors that find no hole. For the number, see docs/accuracy.md.

@@ -7,9 +7,9 @@ until then.
 
 from dataclasses import replace
 
-from floodmark.analyzer.devices import Device
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
+from floodmark.analyzer.hardware.devices import Device
+from floodmark.analyzer.schedule.scheduler import simulate
 from floodmark.analyzer.units import HANDLE
 
 _CROWDED = 0.8

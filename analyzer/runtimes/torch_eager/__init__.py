@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from math import prod
 
-from floodmark.analyzer.allocator import replay
-from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.placement import transfer_bytes
-from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.placement import transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.verify import apply_rule
+from floodmark.analyzer.memory.allocator import replay
 from floodmark.analyzer.runtimes.onnxruntime import cuda
 from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
-from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.verify import apply_rule
 
 
 class TorchEager:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from floodmark.analyzer.allocator import Chunk, Pool, replay
-from floodmark.analyzer.creation import create_residents
-from floodmark.analyzer.devices import GPU
-from floodmark.analyzer.timeline import Timeline
+from floodmark.analyzer.hardware.devices import GPU
+from floodmark.analyzer.memory.allocator import Chunk, Pool, replay
+from floodmark.analyzer.memory.creation import create_residents
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.units import MIB
 
 _BLOCK = 512

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import prod
 
-from floodmark.analyzer.graph import Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Plan, Tensor
 from floodmark.analyzer.onnx_ir.operators import SIZE_INPUTS
 from floodmark.analyzer.runtimes.torch_eager.gradients import GRADIENTS, UNLISTED, Gradient, is_view
 from floodmark.analyzer.units import byte_size

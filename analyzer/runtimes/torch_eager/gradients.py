@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
-from floodmark.analyzer.devices import HOST
-from floodmark.analyzer.graph import Op, Tensor
+from floodmark.analyzer.graph.ops import Op, Tensor
+from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.onnx_ir.operators import MS, REDUCTIONS, is_given
 
 Slots = tuple[int, ...]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from floodmark.analyzer.graph import Op
+from floodmark.analyzer.graph.ops import Op
 from floodmark.analyzer.runtimes.cudnn import CELLS, FIXED_WORKSPACE
 from floodmark.analyzer.units import BITS, byte_size
 

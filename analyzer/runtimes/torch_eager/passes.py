@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable
 
+from floodmark.analyzer.graph.step import RuntimeName, Step
 from floodmark.analyzer.onnx_ir.net import Model
 from floodmark.analyzer.onnx_ir.passes import Inference
 from floodmark.analyzer.runtimes.onnxruntime.optimizer import recompose
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.precision import conversion_for
 from floodmark.analyzer.runtimes.torch_eager.training import make_training_step
-from floodmark.analyzer.settings import RuntimeName, Settings
-from floodmark.analyzer.step import Step
+from floodmark.analyzer.settings import Settings
 
 
 class TrainingPasses:
@@ -16,7 +16,7 @@ class TrainingPasses:
     version = "PyTorch's rules, on an ONNX export"
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._conversion = settings, conversion_for(settings.precision)
+        self._settings, self._conversion = settings, conversion_for(settings.changes.precision)
 
     @property
     def key(self) -> Hashable:

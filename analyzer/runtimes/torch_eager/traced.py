@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from floodmark.analyzer.cards import context_bytes
-from floodmark.analyzer.devices import GPU, HOST, Card
-from floodmark.analyzer.graph import RELEASE, Graph, Op
-from floodmark.analyzer.host import CUDA_LIBRARIES
-from floodmark.analyzer.placement import Kernel, place, transfer_bytes
-from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.graph.ops import RELEASE, Graph, Op
+from floodmark.analyzer.graph.placement import Kernel, place, transfer_bytes
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.verify import apply_rule
+from floodmark.analyzer.hardware.cards import context_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST, Card
+from floodmark.analyzer.memory.host import CUDA_LIBRARIES
 from floodmark.analyzer.runtimes.torch_eager import kernels
 from floodmark.analyzer.runtimes.torch_eager.allocator import needed_bytes
-from floodmark.analyzer.scheduler import in_order, simulate
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 from floodmark.analyzer.units import KIB, MIB
-from floodmark.analyzer.verify import apply_rule
 
 _UNCERTAINTY = 0.1
 _ANYWHERE = Kernel()
@@ -23,10 +23,10 @@ _ANYWHERE = Kernel()
 
 class TracedTorch:
     def __init__(self, step: Step, settings: Settings) -> None:
-        self._card, self._draws_weights = settings.card, step.framework == "keras"
-        self._process = step.process_bytes + CUDA_LIBRARIES * bool(settings.card)
+        self._card, self._draws_weights = settings.card, step.origin.framework == "keras"
+        self._process = step.host.process_bytes + CUDA_LIBRARIES * bool(settings.card)
         graph = step.graph.copy()
-        if (settings.gpus or 1) > 1:
+        if (settings.spread.gpus or 1) > 1:
             _add_buckets(graph)
         if settings.card:
             graph = place(graph, GPU, lambda op: _ANYWHERE)

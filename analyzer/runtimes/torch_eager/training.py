@@ -6,11 +6,11 @@ ONNX Runtime does not train. The step is modelled as PyTorch runs the same netwo
 from __future__ import annotations
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import Graph, Op, Tensor
+from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
 from floodmark.analyzer.runtimes.torch_eager.backward import Backward, is_real, mark_views, trainable_weights
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
 
 # An optimizer's slots, and the temporaries of its update, each as large as the weight.
 _OPTIMIZERS = {
@@ -34,8 +34,8 @@ _LOSSES |= {"mse": _ELEMENTWISE[0], "mae": _ELEMENTWISE[1]}
 
 def make_training_step(step: Step, settings: Settings) -> None:
     graph = step.graph
-    step.optimizer = (settings.optimizer or "adam").lower()
-    if step.optimizer not in _OPTIMIZERS:
+    step.trainer.optimizer = (settings.changes.optimizer or "adam").lower()
+    if step.trainer.optimizer not in _OPTIMIZERS:
         raise FloodmarkError(f"For an ONNX model, --optimizer is one of: {', '.join(_OPTIMIZERS)}.")
     for op in graph.walk():
         op.requested = settings.compute_device  # the kernels differ in what they save
@@ -48,13 +48,13 @@ def make_training_step(step: Step, settings: Settings) -> None:
         raise FloodmarkError(
             "No output of the model depends on floating-point weights, so it cannot be trained. Use --mode inference."
         )
-    step.loss = _loss_name(settings.loss, scores)
-    loss = _add_loss(graph, scores, step.loss, backward)
+    step.trainer.loss = _loss_name(settings.changes.loss, scores)
+    loss = _add_loss(graph, scores, step.trainer.loss, backward)
     backward.run(loss)
     graph.outputs = [loss]
     for weight in weights:
         if weight in backward.gradients:
-            _add_update(graph, weight, backward.gradients[weight], step.optimizer)
+            _add_update(graph, weight, backward.gradients[weight], step.trainer.optimizer)
     for op in graph.walk():
         op.requested = None
     step.assumptions += _assumptions(step, settings, scores)
@@ -114,10 +114,10 @@ def _add_update(graph: Graph, weight: Tensor, gradient: Tensor, optimizer: str) 
 
 def _assumptions(step: Step, settings: Settings, scores: Tensor) -> list[str]:
     found = ["ONNX Runtime does not train: the step is modelled as PyTorch would run the same network, op by op."]
-    if settings.optimizer is None:
+    if settings.changes.optimizer is None:
         found.append("The optimizer is taken to be Adam (see --optimizer).")
-    if settings.loss is None:
-        found.append(f"The loss is taken to be {step.loss} on the output {scores.name} (see --loss).")
+    if settings.changes.loss is None:
+        found.append(f"The loss is taken to be {step.trainer.loss} on the output {scores.name} (see --loss).")
     if not any(op.type in ("Dropout", "BatchNormalization") for op in step.graph.walk()):
         found.append(
             "An export for inference has no Dropout, and folds BatchNormalization into convolutions. If the network "

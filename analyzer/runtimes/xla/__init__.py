@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from floodmark.analyzer.allocator import Pool
-from floodmark.analyzer.cards import reserve_bytes
-from floodmark.analyzer.creation import create_residents, creation_notes
-from floodmark.analyzer.devices import GPU, HOST
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph import Graph, Op
-from floodmark.analyzer.host import process_bytes
-from floodmark.analyzer.placement import COPY_TO_GPU, copy_op, is_fed, transfer_bytes, uses_host
+from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.placement import COPY_TO_GPU, copy_op, is_fed, transfer_bytes, uses_host
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.hardware.cards import reserve_bytes
+from floodmark.analyzer.hardware.devices import GPU, HOST
+from floodmark.analyzer.memory.allocator import Pool
+from floodmark.analyzer.memory.creation import create_residents, creation_notes
+from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.progress import announce
-from floodmark.analyzer.runtime import Demand, Execution
 from floodmark.analyzer.runtimes.xla.compiler import RESULTS, Compiled
 from floodmark.analyzer.runtimes.xla.loops import drop_dead_state
 from floodmark.analyzer.runtimes.xla.lowering import Lowering
 from floodmark.analyzer.runtimes.xla.recomputation import SHARE_OF_THE_CARD
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import simulate
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.timeline import Timeline
 from floodmark.analyzer.units import MIB, format_bytes
 
 _UNCERTAINTY = 0.1  # nine in ten of the cases in docs/accuracy.md are this close

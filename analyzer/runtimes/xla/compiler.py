@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-from floodmark.analyzer.devices import GPU
-from floodmark.analyzer.graph import Category, Graph, Op, Plan, Tensor
+from floodmark.analyzer.graph.ops import Category, Graph, Op, Plan, Tensor
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.runtimes.xla import libraries
 from floodmark.analyzer.runtimes.xla.buffers import Assignment, may_overwrite
 from floodmark.analyzer.runtimes.xla.copies import insert_copies
@@ -20,7 +20,7 @@ from floodmark.analyzer.runtimes.xla.multi_output import fuse_outputs
 from floodmark.analyzer.runtimes.xla.recomputation import Recomputation, limit_for
 from floodmark.analyzer.runtimes.xla.schedule import schedule
 from floodmark.analyzer.runtimes.xla.widening import widen_bfloat16
-from floodmark.analyzer.scheduler import CATEGORY_OF, simulate
+from floodmark.analyzer.schedule.scheduler import CATEGORY_OF, simulate
 from floodmark.analyzer.units import MIB
 
 RESULTS = "AllocateResults"

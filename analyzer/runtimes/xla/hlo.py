@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Literal, TypeVar
 
-from floodmark.analyzer.graph import Op, Shape, Tensor
+from floodmark.analyzer.graph.ops import Op, Shape, Tensor
 from floodmark.analyzer.units import byte_size
 
 Opcode = Literal[

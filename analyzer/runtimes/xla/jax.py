@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from floodmark.analyzer.cards import context_bytes, find_card
-from floodmark.analyzer.devices import GPU, HOST
-from floodmark.analyzer.graph import Op
-from floodmark.analyzer.host import process_bytes
-from floodmark.analyzer.placement import is_fed
-from floodmark.analyzer.runtime import Demand, Execution
+from floodmark.analyzer.graph.ops import Op
+from floodmark.analyzer.graph.placement import is_fed
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.graph.verify import apply_rule
+from floodmark.analyzer.hardware.cards import context_bytes, find_card
+from floodmark.analyzer.hardware.devices import GPU, HOST
+from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.runtimes.cudnn import CELLS, FIXED_WORKSPACE
 from floodmark.analyzer.runtimes.xla import Xla
-from floodmark.analyzer.scheduler import simulate
+from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.scheduler import simulate
+from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.step import Step
-from floodmark.analyzer.timeline import Timeline
 from floodmark.analyzer.units import GIB, byte_size
-from floodmark.analyzer.verify import apply_rule
 
 DEFAULT_SHARE = 0.75  # of the whole card, whether it is taken at once or as needed
 _CPU_UNCERTAINTY = 0.5
@@ -27,10 +27,10 @@ _BOUNDLESS = 2**20 * GIB
 
 class Jax(Xla):
     def __init__(self, step: Step, settings: Settings) -> None:
-        self._has_card, self._share = settings.card is not None, step.pool_share or DEFAULT_SHARE
+        self._has_card, self._share = settings.card is not None, step.cards.pool_share or DEFAULT_SHARE
         card = settings.card or replace(find_card("A100"), memory_bytes=_BOUNDLESS)
         apply_rule(_size_cudnn_buffers, step.graph.walk())
-        self._batch = sum(x.nbytes for x in step.graph.inputs if is_fed(x)) * (step.framework == "keras")
+        self._batch = sum(x.nbytes for x in step.graph.inputs if is_fed(x)) * (step.origin.framework == "keras")
         super().__init__(step, replace(settings, card=card))
         self._process = process_bytes(step, self._has_card)
 

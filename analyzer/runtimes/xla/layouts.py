@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.runtimes.xla.hlo import Computation, Instruction
 
 Layout = tuple[int, ...]

@@ -9,15 +9,15 @@ from typing import cast
 
 import numpy as np
 
-from floodmark.analyzer.devices import GPU
-from floodmark.analyzer.graph import UNTYPED, Graph, Op, Tensor
+from floodmark.analyzer.graph.ops import UNTYPED, Graph, Op, Tensor
+from floodmark.analyzer.graph.unroll import LOOP_EXIT, NEXT_TRIP
+from floodmark.analyzer.graph.verify import MALFORMED, malformed
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.runtimes.xla.builder import Builder, stored
 from floodmark.analyzer.runtimes.xla.hlo import Computation, Instruction, storage
 from floodmark.analyzer.runtimes.xla.rules import RULES
 from floodmark.analyzer.runtimes.xla.rules.movement import scatter, settings_of
 from floodmark.analyzer.units import BITS, HANDLE
-from floodmark.analyzer.unroll import LOOP_EXIT, NEXT_TRIP
-from floodmark.analyzer.verify import MALFORMED, malformed
 
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "EnsureShape", "Snapshot", "CheckNumerics")
 _HANDED_ON = (*_IDENTITIES, NEXT_TRIP, LOOP_EXIT)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from floodmark.analyzer.graph import Shape
+from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.runtimes.xla.ancestry import Ancestry
 from floodmark.analyzer.runtimes.xla.fusion import MAX_OPERANDS
 from floodmark.analyzer.runtimes.xla.hlo import Instruction

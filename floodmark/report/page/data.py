@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import asdict
+
 from floodmark.analysis import Analysis
-from floodmark.analyzer.devices import HOST, Device
-from floodmark.analyzer.graph import CATEGORIES
+from floodmark.analyzer.graph.ops import CATEGORIES
+from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.explain.live import Held, group_key, kept_for, why_spent_ones_stay, written_out_layers
 from floodmark.report.record import DeviceUse, LayerRow, OpRow, Record
 from floodmark.report.recording import op_rows, peak_row
@@ -31,13 +33,13 @@ def page_data(record: Record, analysis: Analysis | None) -> Row:
         "first_device": record.leading_device.name,
         "devices": [_device(device, use, analysis) for device, use in in_order(record)],
         "compute_device": record.device.name,
-        "loops": [[visible(x.layer), f"{x.steps:,}", x.first, x.last] for x in record.loops],
+        "loops": [[visible(x.layer), f"{x.steps:,}", x.first, x.last] for x in record.loops or ()],
         "phases": record.phases,
         "layers": _columns(
-            [row._asdict() | {"bytes_at_host_peak": row.bytes_at_host_peak or 0} for row in record.layers],
-            LayerRow._fields,
+            [asdict(row) | {"bytes_at_host_peak": row.bytes_at_host_peak or 0} for row in record.layers],
+            LayerRow.__struct_fields__,
         ),
-        "ops": _columns([row._asdict() for row in ops], OpRow._fields),
+        "ops": _columns([asdict(row) for row in ops], OpRow.__struct_fields__),
         "tensors": _columns(list(tensors), _TENSOR_KEYS),
     }
 
@@ -78,7 +80,7 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
     for life in timeline.lifetimes:
         held = Held(life, life.count, life.nbytes, kept_for(life, running=life.op))
         yield {
-            **peak_row(held).to_json(),
+            **asdict(peak_row(held)),
             "device": life.device.name,
             "group": groups.setdefault(group_key(life, written_out), len(groups)),
             "start": life.start,
@@ -93,7 +95,7 @@ def _tensors_at_peak(record: Record) -> Iterator[Row]:
         for group, tensor in enumerate(rows):
             peak = record.devices[device].peak_step
             stay = {"start": peak, "end": peak + 1, "spent_from": peak + 1, "spent_kept_for": ""}
-            yield {**tensor.to_json(), **stay, "device": device.name, "group": group}
+            yield {**asdict(tensor), **stay, "device": device.name, "group": group}
 
 
 def _columns(rows: list[Row], keys: Sequence[str]) -> dict[str, list[str]]:

@@ -52,13 +52,11 @@ def _tables(record: Record) -> Iterator[Extra]:
     if record.stages and len(record.stages) > 1:
         shown = next((at for at, stage in enumerate(record.stages) if stage.number == record.stage), None)
         notes = [f"The rest of this page is about stage {record.stage}. For another, pass --stage."]
-        if tokens := record.generated:
-            notes.insert(
-                0, f"The cache takes {format_bytes(tokens.cache_bytes_per_token)} for each token of a sequence."
-            )
+        if (each := record.cache_bytes_per_token) is not None:
+            notes.insert(0, f"The cache takes {format_bytes(each)} for each token of a sequence.")
         yield Extra("Stages", notes, *stage_table(record.stages), marked=shown)
     if record.parts:
-        rows = [(name, *map(format_bytes, sizes)) for name, *sizes in record.parts]
+        rows = [(x.name, *map(format_bytes, (x.weight_bytes, x.loaded_bytes, x.running_bytes))) for x in record.parts]
         yield Extra("Models that stay loaded", (), ("file", ">weights", ">once loaded", ">its runs add"), rows)
 
 

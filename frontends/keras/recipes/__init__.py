@@ -1,10 +1,13 @@
 """Functions that change a Keras model. The analysis calls them, and the advice prints their source to paste.
 
-So each module stands alone, and imports nothing of floodmark's.
+So each recipe stands alone, and imports nothing of floodmark's.
 """
 
 import ast
 from importlib.resources import files
+
+from floodmark.analyzer.graph.step import BackendName
+from floodmark.frontends.frameworks.backend import backend_named
 
 
 def source_of(recipe: str) -> str:
@@ -13,6 +16,6 @@ def source_of(recipe: str) -> str:
     return "\n".join(text.splitlines()[ast.parse(text).body[0].end_lineno :]).strip()
 
 
-def for_backend(recipe: str, backend: str | None) -> str:
+def for_backend(recipe: str, backend: BackendName | None) -> str:
     """For "recomputed" and "chunk_head". TensorFlow needs a tape of its own to keep the order that saves the memory."""
-    return recipe if backend in ("jax", "torch") else f"{recipe}_by_tape"
+    return recipe if backend and not backend_named(backend).has_graph_mode else f"{recipe}_by_tape"

@@ -9,9 +9,9 @@ from typing import Any
 
 import psutil
 
-from floodmark.frontends.patching import when_imported, wrap
 from floodmark.frontends.programs.isolation import redirection
 from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.tracing.patching import Original, when_imported, wrap
 
 # Python's audit events, with the positions of the paths whose entries they replace, or whose files they change.
 _REPLACES = {"os.remove": (0,), "os.rmdir": (0,), "os.mkdir": (0,), "os.rename": (0, 1), "os.symlink": (1,)}
@@ -63,7 +63,7 @@ def forbid_programs(scratch: Scratch) -> None:
             words = " ".join(map(str, command)) if isinstance(command, list | tuple) else str(command)
             scratch.note("held back", f"The command {words[:80]} was not run, as it cannot be isolated here.")
 
-    def refuse(original: Any, /, *arguments: Any) -> Any:
+    def refuse(original: Original, /, *arguments: Any) -> Any:
         if not any(each in (_FAILS, subprocess.list2cmdline(_FAILS)) for each in arguments):
             raise PermissionError(errno.EACCES, _NO_PROGRAMS)
         return original(*arguments)
@@ -76,7 +76,7 @@ def forbid_programs(scratch: Scratch) -> None:
         note(command)
         return _NOT_FOUND << 8
 
-    def start(original: Any, process: Any, /, args: Any, *more: Any, **options: Any) -> None:
+    def start(original: Original, process: Any, /, args: Any, *more: Any, **options: Any) -> None:
         """The command fails as it does in a shell that lacks it, and the program may go on."""
         if not _is_for_a_library(sys._getframe()):
             note(args)

@@ -5,8 +5,8 @@ import os
 import socket
 from typing import Any
 
-from floodmark.frontends.patching import wrap
 from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.tracing.patching import Original, wrap
 
 # Landlock does not guard a file's mode, owner, times or attributes, and seccomp cannot read a path. So these calls do
 # nothing, unless they name _KEY as their folder: the redirected ones do, with an absolute path, for which it is unused.
@@ -53,7 +53,7 @@ def enter(scratch: Scratch) -> None:
 def let_python_change_facts() -> None:
     """It must come before the redirection, which gives it paths in scratch only."""
 
-    def with_key(original: Any, path: Any, *arguments: Any, **options: Any) -> Any:
+    def with_key(original: Original, path: Any, *arguments: Any, **options: Any) -> Any:
         return original(path, *arguments, **(options if isinstance(path, int) else options | {"dir_fd": _KEY}))
 
     for name in ("chmod", "chown", "utime"):

@@ -8,9 +8,9 @@ import uuid
 from functools import partial
 from typing import Any
 
-from floodmark.frontends.patching import when_imported
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.isolation.shadow import Shadow
+from floodmark.frontends.tracing.patching import Original, when_imported
 
 # Functions that download to the path in their second argument, with its name.
 _DOWNLOADERS = {
@@ -23,12 +23,12 @@ _DOWNLOADERS = {
 def install(scratch: Scratch) -> None:
     """In the program's processes."""
 
-    def download(name: str, original: Any, /, *arguments: Any, **options: Any) -> Any:
+    def download(name: str, original: Original, /, *arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)
         _hand_over(scratch, os.fspath(arguments[1] if arguments[1:] else options[name]))
         return result
 
-    def from_hub(original: Any, /, *arguments: Any, **options: Any) -> Any:
+    def from_hub(original: Original, /, *arguments: Any, **options: Any) -> Any:
         """The result is a link to a blob, in the snapshot of a commit that a ref may name."""
         if isinstance(link := original(*arguments, **options), str) and os.path.islink(link):
             repository = link.rpartition(f"{os.sep}snapshots{os.sep}")[0]

@@ -14,10 +14,10 @@ from urllib.parse import quote
 import psutil
 
 from floodmark.analyzer.units import MIB
-from floodmark.frontends.patching import when_imported, wrap
 from floodmark.frontends.programs.isolation.patches import Patch, PatchedFile
 from floodmark.frontends.programs.isolation.redirection import database_file, thread
 from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.tracing.patching import Original, when_imported, wrap
 
 LARGEST_COPIED = 256 * MIB
 _ACCESS = os.O_WRONLY | os.O_RDWR
@@ -80,7 +80,7 @@ class LargeFiles:
                 self._install_for_patches()
         return self._patches.get(folder)
 
-    def _open(self, original: Any, path: Any, flags: int, *arguments: Any, **options: Any) -> Any:
+    def _open(self, original: Original, path: Any, flags: int, *arguments: Any, **options: Any) -> Any:
         keeps_content = not flags & (os.O_TRUNC | os.O_EXCL) and options.get("dir_fd") is None
         if not (keeps_content and self._needs_patch(path, bool(flags & _ACCESS))):
             return original(path, flags, *arguments, **options)
@@ -91,7 +91,7 @@ class LargeFiles:
         return descriptor
 
     def _open_file(
-        self, original: Any, file: Any, mode: str = "r", buffering: int = -1, *more: Any, **options: Any
+        self, original: Original, file: Any, mode: str = "r", buffering: int = -1, *more: Any, **options: Any
     ) -> Any:
         if (
             "w" in mode
@@ -112,20 +112,20 @@ class LargeFiles:
         options["line_buffering"] = buffering == 1
         return buffered if "b" in mode else io.TextIOWrapper(buffered, *more, **options)
 
-    def _open_hdf5(self, original: Any, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
+    def _open_hdf5(self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
         if mode in ("r", "r+", "a") and isinstance(name, str | os.PathLike) and self._needs_patch(name, mode != "r"):
             name, mode = open(name, "rb" if mode == "r" else "r+b"), "r" if mode == "r" else "r+"  # noqa: SIM115
             options = {key: value for key, value in options.items() if key not in ("driver", "swmr", "locking")}
         original(file, name, mode, *more, **options)
 
-    def _open_database(self, original: Any, database: Any, *arguments: Any, **options: Any) -> Any:
+    def _open_database(self, original: Original, database: Any, *arguments: Any, **options: Any) -> Any:
         path, _ = database_file(database, options)
         if os.path.isfile(path) and os.path.getsize(path) > self._scratch.limit // _SHARE_FOR_A_DATABASE:
             self._scratch.note("held back", f"The database {path} is too large to copy, and was opened only to read.")
             database, options = f"file:{quote(path)}?mode=ro&immutable=1", options | {"uri": True}
         return original(database, *arguments, **options)
 
-    def _on_descriptor(self, name: str, original: Any, descriptor: int, *arguments: Any) -> Any:
+    def _on_descriptor(self, name: str, original: Original, descriptor: int, *arguments: Any) -> Any:
         if not (patch := self._patch_of(descriptor)):
             return original(descriptor, *arguments)
         if name in ("pread", "pwrite"):
@@ -133,7 +133,7 @@ class LargeFiles:
         with PatchedFile(patch, os.dup(descriptor), descriptor, "r+") as file:
             return getattr(file, name.removeprefix("f"))(*arguments)
 
-    def _with_size(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
+    def _with_size(self, original: Original, /, *arguments: Any, **options: Any) -> Any:
         facts = original(*arguments, **options)
         if not (patch := self._patches.get(self._folder_for(facts) or "")):
             return facts
@@ -141,7 +141,7 @@ class LargeFiles:
         return os.stat_result((*fields[: stat.ST_SIZE], patch.sizes()[0], *fields[stat.ST_SIZE + 1 :]), named)
 
     def _read_array(
-        self, original: Any, file: Any, dtype: Any = float, count: int = -1, sep: str = "", offset: int = 0
+        self, original: Original, file: Any, dtype: Any = float, count: int = -1, sep: str = "", offset: int = 0
     ) -> Any:
         """NumPy's own reads through the C library, and would miss the patch."""
         import numpy as np

@@ -6,8 +6,8 @@ import os
 import socket
 from typing import Any
 
-from floodmark.frontends.patching import when_imported, wrap
 from floodmark.frontends.programs.isolation.scratch import Scratch
+from floodmark.frontends.tracing.patching import Original, when_imported, wrap
 
 AUTHORITY = "authority.pem"  # the gateway's certificate, in scratch
 BUNDLES = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "PIP_CERT"
@@ -47,12 +47,12 @@ class Network:
             wrap((socket.socket, "listen"), self._listen)
             wrap((socket.socket, "sendto"), lambda _, __, data, *to: len(data))
 
-    def _listen(self, original: Any, server: socket.socket, *arguments: Any) -> None:
+    def _listen(self, original: Original, server: socket.socket, *arguments: Any) -> None:
         original(server, *arguments)
         if server.family in _INTERNET:
             os.makedirs(self._scratch.own("ports", str(server.getsockname()[1])), exist_ok=True)
 
-    def _connect(self, original: Any, client: socket.socket, address: Any) -> None:
+    def _connect(self, original: Original, client: socket.socket, address: Any) -> None:
         if client.family in _INTERNET and client.type == socket.SOCK_STREAM:
             timeout = client.gettimeout()
             client.settimeout(None)
@@ -65,7 +65,7 @@ class Network:
         else:
             raise PermissionError(errno.EACCES, f"floodmark lets a program download, but not connect to {address}")
 
-    def _connect_stream(self, original: Any, client: socket.socket, address: Any) -> None:
+    def _connect_stream(self, original: Original, client: socket.socket, address: Any) -> None:
         host, port = address[:2]
         if is_loopback(host):
             is_own = port == self._scratch.gateway or os.path.isdir(self._scratch.own("ports", str(port)))
@@ -85,7 +85,7 @@ class Network:
         if b" 200 " not in socket.socket.recv(client, 4096)[:16]:
             raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
-    def _trust_gateway(self, original: Any, context: Any, /, *arguments: Any, **options: Any) -> Any:
+    def _trust_gateway(self, original: Original, context: Any, /, *arguments: Any, **options: Any) -> Any:
         """A client may bring its own list of authorities. The gateway checks the real server in its place."""
         if not vars(context).get("trusts_gateway"):
             context.load_verify_locations(self._scratch.own(AUTHORITY))
@@ -102,7 +102,7 @@ def _connect_ex(_: Any, client: socket.socket, address: Any) -> int | None:
 
 
 def _leave_unresolved(
-    original: Any, host: Any, port: Any, family: int = 0, type: int = 0, *more: Any, **options: Any
+    original: Original, host: Any, port: Any, family: int = 0, type: int = 0, *more: Any, **options: Any
 ) -> Any:
     """The gateway looks the name up."""
     name = os.fsdecode(host or "")

@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from floodmark.frontends.patching import when_imported, wrap
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.programs.isolation.shadow import Shadow
+from floodmark.frontends.tracing.patching import Original, when_imported, wrap
 
 # What a function does with a path: reads or changes what it leads to, or looks at or replaces the entry itself.
 Use = Literal["read", "look", "replace", "change", "overwrite"]
@@ -124,7 +124,7 @@ class Redirection:
         is_same = facts and os.path.samestat(facts, now := os.fstat(descriptor)) and now.st_nlink
         return path if is_same else None
 
-    def _call(self, uses: dict[str, Use], original: Any, /, *arguments: Any, **options: Any) -> Any:
+    def _call(self, uses: dict[str, Use], original: Original, /, *arguments: Any, **options: Any) -> Any:
         listed, named = list(arguments), {}
         for at, (name, use) in enumerate(uses.items()):
             folder = options.pop("dir_fd" if name == "path" else f"{name}_dir_fd", None)
@@ -141,7 +141,7 @@ class Redirection:
                     setattr(error, attribute, os.fspath(given))
             raise
 
-    def _open(self, original: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+    def _open(self, original: Original, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
         use: Use = "read" if not flags & WRITES else "overwrite" if flags & os.O_TRUNC else "change"
         use = "replace" if flags & os.O_EXCL and flags & os.O_CREAT else use
         follow = not flags & getattr(os, "O_NOFOLLOW", 0)
@@ -153,40 +153,42 @@ class Redirection:
             self._opened[descriptor] = os.path.join(start, os.fsdecode(path)), os.fstat(descriptor)
         return descriptor
 
-    def _open_file(self, original: Any, file: Any, *arguments: Any, opener: Any = None, **options: Any) -> Any:
+    def _open_file(self, original: Original, file: Any, *arguments: Any, opener: Any = None, **options: Any) -> Any:
         outer, thread.is_opening = thread.is_opening, True
         try:
             return original(file, *arguments[:6], opener=opener or partial(os.open, mode=0o666), **options)
         finally:
             thread.is_opening = outer
 
-    def _scan(self, original: Any, path: Any = None) -> Any:
+    def _scan(self, original: Original, path: Any = None) -> Any:
         named = os.curdir if path is None else "" if type(path) is int else os.fspath(path)
         with self._call({"path": "read"}, original, path or os.curdir) as entries:
             return _Entries([_Entry(entry, named, self.shadow) for entry in entries])
 
-    def _link(self, original: Any, src: Any, dst: Any, *more: Any, dir_fd: int | None = None, **options: Any) -> None:
+    def _link(
+        self, original: Original, src: Any, dst: Any, *more: Any, dir_fd: int | None = None, **options: Any
+    ) -> None:
         original(self.shadow.in_view(os.fsdecode(src)), self.locate(dst, "replace", dir_fd), *more, **options)
 
-    def _read_link(self, original: Any, path: Any, **options: Any) -> Any:
+    def _read_link(self, original: Original, path: Any, **options: Any) -> Any:
         target = self._call({"path": "look"}, original, path, **options)
         return self.shadow.as_named(target) if isinstance(target, str) else target
 
-    def _open_natively(self, original: Any, path: Any, mode: str | bytes, *arguments: Any, **options: Any) -> Any:
+    def _open_natively(self, original: Original, path: Any, mode: str | bytes, *arguments: Any, **options: Any) -> Any:
         uses: dict[str, Use] = {"r": "read", "w": "overwrite", "w+": "overwrite", "x": "replace", "w-": "replace"}
         found = self.locate(path, uses.get(os.fsdecode(mode).replace("b", ""), "change"))
         return original(found, mode, *arguments, **options)
 
-    def _delete_tree(self, original: Any, path: bytes) -> None:
+    def _delete_tree(self, original: Original, path: bytes) -> None:
         """TensorFlow's own would follow the borrowed links, and empty the real folders."""
         if not os.path.lexists(path):
             return original(self.locate(path, "replace"))  # type: ignore[no-any-return]  # for its error
         return shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
 
-    def _open_hdf5(self, original: Any, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
+    def _open_hdf5(self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
         self._open_natively(partial(original, file), name, mode, *more, **options)
 
-    def _open_database(self, original: Any, database: Any, *arguments: Any, **options: Any) -> Any:
+    def _open_database(self, original: Original, database: Any, *arguments: Any, **options: Any) -> Any:
         path, query = database_file(database, options)
         if not path:
             return original(database, *arguments, **options)
@@ -208,7 +210,7 @@ def database_file(database: Any, options: dict[str, Any]) -> tuple[str, str]:
     return ("" if path == ":memory:" or "mode=memory" in query else path), query
 
 
-def _unless_raw(wrapper: Callable[..., Any], original: Any, /, *arguments: Any, **options: Any) -> Any:
+def _unless_raw(wrapper: Callable[..., Any], original: Original, /, *arguments: Any, **options: Any) -> Any:
     return original(*arguments, **options) if thread.is_raw else wrapper(original, *arguments, **options)
 
 

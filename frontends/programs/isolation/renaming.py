@@ -6,7 +6,7 @@ import os
 import shutil
 from typing import Any
 
-from floodmark.frontends.patching import wrap
+from floodmark.frontends.tracing.patching import Original, wrap
 
 
 def install() -> None:
@@ -14,7 +14,7 @@ def install() -> None:
         wrap((os, name), _rename)
 
 
-def _rename(original: Any, src: Any, dst: Any, **folders: int | None) -> None:
+def _rename(original: Original, src: Any, dst: Any, **folders: int | None) -> None:
     try:
         original(src, dst, **folders)
     except OSError as error:

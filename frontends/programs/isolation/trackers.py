@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from floodmark.frontends.patching import when_imported
+from floodmark.frontends.tracing.patching import Original, when_imported
 
 _OFF = {
     "WANDB_MODE": "disabled",
@@ -28,7 +28,7 @@ def install() -> None:
     when_imported("mlflow.tracking._model_registry.utils", "_get_store", _with_local_store)
 
 
-def _with_local_store(original: Any, store_uri: str | None = None, *arguments: Any, **options: Any) -> Any:
+def _with_local_store(original: Original, store_uri: str | None = None, *arguments: Any, **options: Any) -> Any:
     if str(store_uri).startswith(("http", "databricks", "postgres", "mysql", "mssql")):
         store_uri = "sqlite:///" + os.path.join(os.environ["TMPDIR"], "mlflow.db")
     return original(store_uri, *arguments, **options)

@@ -5,7 +5,7 @@ A rule takes the builder, the op and its inputs. It returns the outputs, in any 
 
 from collections.abc import Callable, Sequence
 
-from floodmark.analyzer.graph import Op
+from floodmark.analyzer.graph.ops import Op
 from floodmark.analyzer.runtimes.xla.builder import Builder
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.runtimes.xla.rules import arithmetic, images, jax, jax_images, lists, movement, products

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.runtimes.xla.builder import Builder
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.units import HANDLE

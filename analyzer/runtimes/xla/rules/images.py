@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.runtimes.xla.builder import Builder, squeezed
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.runtimes.xla.rules.arithmetic import channel_axis

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.runtimes.xla.builder import Builder
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.runtimes.xla.rules.images import cudnn, scatter_to_maxima

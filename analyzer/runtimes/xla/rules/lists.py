@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.runtimes.xla.builder import Builder
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 from floodmark.analyzer.units import HANDLE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from floodmark.analyzer.graph import Op, Shape
+from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.runtimes.xla.builder import Builder, squeezed
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 

@@ -6,7 +6,7 @@ from math import prod
 from string import ascii_uppercase
 from typing import TYPE_CHECKING
 
-from floodmark.analyzer.graph import Op
+from floodmark.analyzer.graph.ops import Op
 from floodmark.analyzer.runtimes.xla.builder import Builder
 from floodmark.analyzer.runtimes.xla.hlo import Instruction
 

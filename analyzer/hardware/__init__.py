@@ -1,0 +1,1 @@
+"""Devices, and the cards that are known by name."""

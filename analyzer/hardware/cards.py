@@ -1,0 +1,132 @@
+"""The known GPUs, and how much of each a model cannot use."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from math import log
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.hardware.devices import Card
+from floodmark.analyzer.units import GIB, MIB, format_bytes
+
+# Words in a driver's name for a card that do not bear on its memory.
+_NOISE = re.compile(r"nvidia|geforce|tesla|quadro|generation|gpu|pcie|sxm[2-5]?(?!\d)|hbm[23]e?|[^a-z0-9]")
+_LAPTOP = re.compile(r"laptop|mobile|(with )?max-q( design)?")
+_AMPERE = 8
+
+
+@dataclass(frozen=True)
+class _Entry:
+    card: Card
+    model: str
+    sold_bytes: int
+    logged_pool: int | None
+    is_typical: bool
+
+
+def all_cards() -> list[Card]:
+    return [entry.card for entry in _entries()]
+
+
+def find_card(name: str) -> Card:
+    """The card of that name, however it is spaced or prefixed."""
+    wanted = _key(name)
+    for entry in _entries():
+        if wanted in _spellings(f"{entry.model} {entry.sold_bytes // GIB}GB"):
+            return entry.card
+    sizes = [entry.card for entry in _entries() if wanted in _spellings(entry.model)]
+    if not sizes:
+        raise FloodmarkError(
+            f"No card is named {name!r}; the nearest are {', '.join(_nearest_names(wanted))}. "
+            "Give its size instead, such as 12GiB, or see `floodmark devices`."
+        )
+    taken, *others = sizes
+    if not others:
+        return taken
+    names = " or ".join(f'"{card.name}"' for card in others)
+    return replace(taken, notes=(f"This card is sold in several sizes: the {taken.name} was taken, not the {names}.",))
+
+
+def card_of_size(size: int) -> Card:
+    """A GPU of `size` bytes, of the generation of a typical card among those sold in the nearest size."""
+    if size <= 0:
+        raise FloodmarkError("A GPU's size must be above zero, such as 12GiB.")
+    like = min((entry for entry in _entries() if entry.is_typical), key=lambda x: _distance(x.sold_bytes, size))
+    sold, middle = like.sold_bytes, like.card
+    peers = sorted((entry.card for entry in _entries() if entry.sold_bytes == sold), key=reserve_bytes)
+    card = Card(f"{format_bytes(size)} GPU", size, middle.compute_capability)
+    note = (
+        f"A size names no card, so the context and reserve ({format_bytes(reserve_bytes(card))}) are those of cards "
+        f"sold with {sold // GIB} GB, such as the {middle.name}."
+    )
+    least, most = reserve_bytes(peers[0]), reserve_bytes(peers[-1])
+    if least != most:
+        note += f" They range from {format_bytes(least)} to {format_bytes(most)}: name the card for its own."
+    return replace(card, notes=(note,))
+
+
+def context_bytes(card: Card) -> int:
+    """What the driver and the CUDA context take: from this card's logs, or the nearest card's that has some."""
+
+    def unlikeness(entry: _Entry) -> tuple[bool, int, float]:
+        ours, theirs = (min(each.compute_capability[0], _AMPERE) for each in (card, entry.card))
+        return entry.card.name != card.name, abs(ours - theirs), _distance(entry.card.memory_bytes, card.memory_bytes)
+
+    pools = {entry: entry.logged_pool for entry in _entries() if entry.logged_pool}
+    like = min(pools, key=unlikeness)
+    return like.card.memory_bytes - pools[like] - _unused(pools[like], like.card)
+
+
+def runtime_reserve_bytes(card: Card) -> int:
+    """What TensorFlow leaves outside its pool, for cuDNN, cuBLAS and kernels."""
+    return _unused(card.memory_bytes - context_bytes(card), card)
+
+
+def reserve_bytes(card: Card) -> int:
+    """All of the card that TensorFlow's allocator never gets."""
+    return context_bytes(card) + runtime_reserve_bytes(card)
+
+
+def _unused(free: int, card: Card) -> int:
+    """MinSystemMemory in tensorflow/core/common_runtime/gpu/gpu_device.cc."""
+    if free < 2 * GIB:
+        return 225 * MIB
+    major = card.compute_capability[0]
+    return MIB * (500 if major <= 6 else 1050 if major == 7 else 1536 if major == 8 else 1800)
+
+
+def _distance(size: int, other: int) -> float:
+    return abs(log(size) - log(other))
+
+
+def _key(name: str) -> str:
+    text, laptop = _LAPTOP.subn("", name.lower())
+    return re.sub(r"(?<=\d)gi?b?$", "gb", _NOISE.sub("", text)) + ("laptop" if laptop else "")
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    key = _key(name)
+    return key, key.removeprefix("rtx").removeprefix("gtx")
+
+
+def _nearest_names(wanted: str) -> list[str]:
+    names = {spelling: entry.card.name for entry in reversed(_entries()) for spelling in _spellings(entry.model)}
+    return list(dict.fromkeys(names[key] for key in get_close_matches(wanted, names, n=6, cutoff=0)))[:3]
+
+
+@cache
+def _entries() -> tuple[_Entry, ...]:
+    rows = tomllib.loads(files(__package__).joinpath("cards.toml").read_text(encoding="utf-8"))["cards"]
+    models = [row["model"] for row in rows]
+    entries = []
+    for row in rows:
+        name = row["model"] if models.count(row["model"]) == 1 else f"{row['model']} {row['gb']}GB"
+        card = Card(name, row.get("total_mib", row["gb"] * 1024) * MIB, tuple(row["capability"]))
+        pool = row["pool_mib"] * MIB if "pool_mib" in row else None
+        entries.append(_Entry(card, row["model"], row["gb"] * GIB, pool, "typical" in row))
+    return tuple(entries)

@@ -1,0 +1,27 @@
+"""What making a Keras model's weights asks of TensorFlow's pool, ahead of the first step."""
+
+from floodmark.analyzer.hardware.devices import Device
+from floodmark.analyzer.memory.allocator import Pool
+from floodmark.analyzer.schedule.timeline import Timeline
+
+_NOTABLE = 1.1
+_TEMPORARIES = 2  # random numbers are drawn, scaled and shifted, each into a tensor of its own
+
+
+def create_residents(timeline: Timeline, device: Device, pool: Pool, smallest: int = 0) -> None:
+    """A matrix lands behind its temporaries, which leave a hole. Sizes below `smallest` are not pooled."""
+    residents = [life for life in timeline.lifetimes if life.op is None and life.device == device]
+    for life in sorted(residents, key=lambda life: life.category != "weights"):
+        if life.size >= smallest:
+            drawn = life.category == "weights" and len(life.tensor.shape) > 1 and "float" in life.tensor.dtype
+            temporaries = pool.allocate(life.size, _TEMPORARIES) if drawn else []
+            pool.allocate(life.size, life.count)
+            pool.free(temporaries)
+
+
+def creation_notes(timeline: Timeline, device: Device) -> list[str]:
+    pool = Pool()
+    create_residents(timeline, device, pool)
+    if pool.size <= _NOTABLE * timeline.peak(device):
+        return []
+    return ["Building the model needs more than the step: making a weight takes three times its size for a moment."]

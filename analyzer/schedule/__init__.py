@@ -1,0 +1,1 @@
+"""Runs a planned graph on paper, and records what is alive at each op."""

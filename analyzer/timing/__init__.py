@@ -1,0 +1,1 @@
+"""Rough times of ops, with which advice ranks its changes."""

@@ -1,0 +1,232 @@
+"""The Follower for JAX. A call that uses weights or takes a gradient is traced in place of being run."""
+
+import contextlib
+import sys
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import jax
+import wrapt
+
+from floodmark.analyzer.graph.ops import OpRole, Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.backends.jax import cudnn, results
+from floodmark.frontends.backends.jax.absent import Absent, is_tracing
+from floodmark.frontends.backends.jax.convert import Converter, Scopes, tensor_like
+from floodmark.frontends.backends.jax.own_models import arguments_of, batch_in, resized, step_of, trains
+from floodmark.frontends.programs.follower import Follower
+from floodmark.frontends.programs.hand_steps import HandStep
+from floodmark.frontends.programs.stages import current_place
+from floodmark.frontends.programs.stand_ins import LARGEST_REAL_ARRAY
+from floodmark.frontends.tracing.patching import Original, wrap
+from floodmark.frontends.tracing.specs import elements, shapes_in
+
+_WORK_OF_A_CALL = 200
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+_STATE = ("weights", "optimizer_state", "scratch")
+
+
+@dataclass(eq=False)
+class _Seen(HandStep):
+    """What a function did when it was traced. JAX runs its Python only once for each shape."""
+
+    has_weights: bool = False
+    has_products: bool = False
+
+
+class Steps(Follower):
+    def install(self) -> None:
+        self._scopes, self._results, self._jit = Scopes(), results.Results(), jax.jit
+        self._tracing: _Seen | None = None
+        self._seen: weakref.WeakKeyDictionary[Any, dict[object, _Seen]] = weakref.WeakKeyDictionary()
+        self._donated: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # variables, by id
+        wrap((jax, "jit"), partial(self._transform, self._call_jitted))
+        for name in ("grad", "value_and_grad"):
+            wrap((jax, name), partial(self._transform, self._call_eagerly))
+        for name in ("normal", "uniform", "truncated_normal"):
+            wrap((jax.random, name), self._draw)
+        wrap((jax, "device_put"), self._put)
+        for name in ("devices", "local_devices", "device_count", "local_device_count") if self.settings.card else ():
+            wrap((jax, name), _without_platform)
+
+    def watch(self, keras: ModuleType) -> None:
+        from floodmark.frontends.backends.jax import keras_calls
+
+        keras_calls.watch(self, self._call_eagerly)
+
+    def hooks(self) -> contextlib.AbstractContextManager[None]:
+        return cudnn.as_on(self.settings.card)
+
+    @property
+    def sees_calls(self) -> bool:
+        """Also while a step is traced, which is when its layers run."""
+        return True
+
+    @property
+    def is_between_steps(self) -> bool:
+        return super().is_between_steps and not is_tracing() and not self.keras_is_tracing()
+
+    def current_step(self) -> _Seen | None:
+        return None if self.keras_is_tracing() else self._tracing
+
+    @contextlib.contextmanager
+    def marked(self, layer: str = "", role: OpRole | None = None) -> Iterator[None]:
+        with self.within(layer=layer or self.inside.layer), self._scopes(layer, role):
+            yield
+
+    def leftovers(self) -> list[Tensor]:
+        return self._results.beside([])
+
+    def gpus_of(self, model: Any) -> int | None:
+        distribution = sys.modules["keras"].distribution.distribution()
+        return int(distribution.device_mesh.devices.size) if distribution else None
+
+    def _transform(self, call: Callable[..., Any], original: Original, /, *arguments: Any, **options: Any) -> Any:
+        if not arguments and "fun" not in options:  # as a decorator with options
+            return partial(self._transform, call, original, **options)
+        return wrapt.FunctionWrapper(original(*arguments, **options), lambda made, _, *given: call(made, *given))
+
+    def _call_jitted(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if not self.is_between_steps:
+            return function(*arguments, **keywords)
+        return self._call(function, results.values((arguments, keywords)), "jax.jit", partial(function, *arguments))
+
+    def _call_eagerly(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if not self.is_between_steps:
+            return function(*arguments, **keywords)
+        call, given = results.on_arrays(function, (arguments, keywords))
+        return self._call(self._jit(call), (given, {}), "eager", partial(call, *given))
+
+    def _draw(self, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+        """Without Keras, this is how weights are made."""
+        if self.is_between_steps:
+            shape_only = jax.eval_shape(lambda: original(*arguments, **keywords))
+            if shape_only.size * shape_only.dtype.itemsize > LARGEST_REAL_ARRAY:
+                self.begin_dry_run()
+                return results.result(shape_only)
+        return original(*arguments, **keywords)
+
+    def _put(self, original: Original, nest: Any, device: Any = None, **options: Any) -> Any:
+        def put(place: Any, x: Any) -> Any:
+            split = place if isinstance(place, jax.sharding.NamedSharding) else None
+            moved = results.result(x, split) if isinstance(x, Absent) else original(x, place, **options)
+            if isinstance(x, Absent) and isinstance(moved, Absent):
+                moved.of(x.variable)
+            if label := self._results.label(x):
+                self._results.add(moved, label)
+            return moved
+
+        if not self.is_between_steps:
+            return original(nest, device, **options)
+        return jax.tree.map(
+            lambda place, part: jax.tree.map(partial(put, place), part), device, results.values(nest), is_leaf=_is_none
+        )
+
+    def _trace(self, function: Any, given: Any) -> tuple[Any, _Seen]:
+        self._tracing = seen = _Seen()
+        try:
+            with self.unrecorded():
+                traced = function.trace(*given[0], **given[1])
+        finally:
+            self._tracing = None
+        known = self._seen.setdefault(function, {})
+        if traced.jaxpr.jaxpr not in known:
+            graph = Converter(self._scopes).convert(traced.jaxpr, arguments_of(traced))
+            seen.trains, seen.has_products = trains(graph), any(op.type in _PRODUCTS for op in graph.walk())
+            seen.has_weights, seen.roots = any(root.weights for root in seen.roots), []
+            seen.tags = seen.tags and seen.tags.detached(seen.tags.layers)
+        return traced, known.setdefault(traced.jaxpr.jaxpr, seen)
+
+    def _call(self, function: Any, given: Any, call: str, run: Callable[..., Any]) -> Any:
+        shapes_only = jax.tree.map(results.abstract, given)
+        traced, seen = self._trace(function, shapes_only)
+        leaves, labels = [x for x in jax.tree.leaves(given) if results.is_array(x) and x.shape], arguments_of(traced)
+        takes_weights = any(x.category == "weights" and len(x.shape) > 1 for x in labels)
+        if not (seen.trains or seen.has_weights or (seen.has_products and takes_weights)):
+            if any(isinstance(x, Absent) for x in leaves):
+                return jax.tree.map(results.result, traced.out_info)
+            self.inside.is_unrecorded = True  # but what it makes is the program's own data
+            try:
+                return run(**given[1])
+            finally:
+                self.inside.is_unrecorded = False
+        self.begin_dry_run()
+        self.stages.begin(_WORK_OF_A_CALL)
+        with self.unrecorded():
+            held, variables = self._label(leaves, labels, seen)
+            self._offer(function, shapes_only, labels, seen, held, call)
+            donated = (info.donated for info in jax.tree.leaves(traced.args_info) if info.shape)
+            for x in (x for x, is_donated in zip(leaves, donated, strict=False) if is_donated):
+                self._results.forget(x)
+                self._donated.update({id(variables[id(x)]): variables[id(x)]} if id(x) in variables else {})
+            return self._stand_ins(traced, leaves, labels)
+
+    def _label(self, leaves: list[Any], labels: list[Tensor], seen: _Seen) -> tuple[list[Tensor], dict[int, Any]]:
+        """Names the arguments. Returns what else the program holds, and the variables by the ids of their values."""
+        residents, variables = self.holdings.variables(seen.tags, collect=False), {}
+        by_value = self.backend.part("tracer").variables_by_value(residents) if residents else {}
+        for x, at in zip(leaves, (at for at, label in enumerate(labels) if label.shape), strict=False):
+            variable = x.variable if isinstance(x, Absent) else by_value.get(id(x))
+            if id(variable) in residents:
+                variables[id(x)] = variable
+                labels[at] = residents.pop(id(variable))[1]
+            elif (earlier := self._results.label(x)) and earlier.category in _STATE:
+                labels[at] = earlier
+            elif seen.has_weights and not isinstance(x, jax.Array if len(x.shape) < 2 else ()):
+                labels[at].category = "inputs"
+        kept = (replace(x, role="earlier") for key, (_, x) in residents.items() if key not in self._donated)
+        return [*kept, *self._results.beside(leaves)], variables
+
+    def _offer(
+        self, function: Any, given: Any, labels: list[Tensor], seen: _Seen, held: list[Tensor], call: str
+    ) -> None:
+        step = replace(seen, place=current_place(), batch=(batch := batch_in(labels)))
+
+        def make(settings: Settings) -> Step:
+            with cudnn.as_on(settings.card), self.keras_hooks(settings.card):
+                sized = resized(given, labels, settings.spread.total_batch or settings.sizes.batch or batch)
+                traced, now = self._trace(function, sized)
+            outline = now.outline(self.backend)
+            made = step_of(traced, labels, sized, self._scopes, list(map(replace, outline.layers)), settings)
+            made.origin, made.warnings = outline.origin, [*made.warnings, *outline.warnings]
+            if call == "eager" and (seen.trains or batch > 1):
+                made.warnings.append(
+                    f"The call at {step.place} is not jitted, so it needs more than this compiled step."
+                )
+            return made
+
+        fed = [x for x in labels if x.category == "inputs"]
+        sizes = sum(x.nbytes for x in (*labels, *held)), elements(fed) // max(batch, 1)
+        key = step.place, shapes_in([x for x in labels if x.category == "weights"])
+        self.stages.offer(key, shapes_in(fed), sizes, partial(self.recorded, step, call, make, held))
+
+    def _stand_ins(self, traced: Any, leaves: list[Any], labels: list[Tensor]) -> Any:
+        """A result that is shaped like a part of the state is its next value."""
+        state: dict[object, deque[tuple[Tensor, Any]]] = defaultdict(deque)
+        for x, label in zip(leaves, (label for label in labels if label.shape), strict=False):
+            if label.category in _STATE:
+                state[label.shape, label.dtype].append((label, results.abstract(x).sharding))
+
+        def stand_in(like: Any) -> Any:
+            own = replace(tensor_like(like, f"a result at {current_place()}"), category="activations")
+            label, sharding = (state[own.shape, own.dtype] or deque([(own, None)])).popleft()
+            self._results.add(y := results.result(like, sharding), label)
+            return y
+
+        return jax.tree.map(stand_in, traced.out_info)
+
+
+def _without_platform(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    """The CPU's devices stand in for the cards."""
+    kept = {name: value for name, value in keywords.items() if name != "backend"}
+    return original(*(x for x in arguments if not isinstance(x, str)), **kept)
+
+
+def _is_none(x: Any) -> bool:
+    return x is None

@@ -1,0 +1,54 @@
+"""The Follower for TensorFlow: eager code, tf.function and tf.distribute, with its saves skipped."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from floodmark.frontends.backends.tensorflow.programs.eager import Eager
+from floodmark.frontends.backends.tensorflow.programs.functions import Functions
+from floodmark.frontends.backends.tensorflow.programs.strategies import Strategies
+from floodmark.frontends.programs.keras_calls.saves import leave_folder
+from floodmark.frontends.tracing.patching import Original, skip, wrap
+from floodmark.frontends.tracing.user_code import is_users
+
+
+class Steps(Eager):
+    def install(self) -> None:
+        super().install()
+        self._strategies = Strategies(self.stages, self.settings.spread.gpus)
+        Functions(self)
+        for hook in (
+            (tf.train.Checkpoint, "save"),
+            (tf.train.Checkpoint, "write"),
+            (tf.train.CheckpointManager, "save"),
+        ):
+            wrap(hook, lambda *arguments, **options: self.begin_dry_run())
+        wrap((tf.saved_model, "save"), lambda _, obj, export_dir, *more, **options: leave_folder(export_dir))
+        wrap((tf.summary, "create_file_writer"), lambda *arguments, **options: tf.summary.create_noop_writer())
+        if self.settings.card:
+            _show_gpus(self.settings.spread.gpus or 1)
+
+    def watch(self, keras: ModuleType) -> None:
+        self._strategies.watch(keras)
+
+    def gpus_of(self, model: Any) -> int | None:
+        return self._strategies.gpus_of(model)
+
+
+def _show_gpus(count: int) -> None:
+    """Programs check for their card before they start. The libraries still see none."""
+    cards = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
+
+    def listed(original: Original, device_type: str | None = None) -> Any:
+        asks = is_users(sys._getframe(2).f_code.co_filename) and device_type in (None, "GPU")
+        return [*original(device_type), *cards * asks]
+
+    for owner in (tf.config, tf.config.experimental):
+        wrap((owner, "list_physical_devices"), listed)
+        skip((owner, "set_visible_devices"))
+    skip((tf.config, "set_logical_device_configuration"))
+    for name in ("set_memory_growth", "set_virtual_device_configuration"):
+        skip((tf.config.experimental, name))
+    skip((tf.test, "gpu_device_name"), "/device:GPU:0")

@@ -1,0 +1,87 @@
+"""Runs one of PyTorch's operators without its data. What reads a value gets zero."""
+
+from math import prod
+from typing import Any
+
+import torch
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.frontends.backends.torch import internals
+from floodmark.frontends.tracing.absence import LARGE_ELEMENTS
+
+
+def is_fake(x: Any) -> bool:
+    return isinstance(x, internals.FakeTensor)
+
+
+def fake(shape: Any, dtype: Any) -> Any:
+    with internals.unwatched(), internals.FAKING:
+        return torch.empty(shape, dtype=getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def fake_like(x: Any) -> Any:
+    with internals.unwatched(), internals.FAKING:
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)
+
+
+def stand_in(x: Any, dtype: Any = None) -> Any:
+    """For a tensor of the caller's, which must stay as it is. Counters and seeds keep their values."""
+    with internals.unwatched():
+        is_counter = x.numel() < LARGE_ELEMENTS and not (x.is_floating_point() and x.ndim) and not x.is_meta
+        if is_counter and not is_fake(x):
+            copy = x.detach().cpu().clone()
+        else:
+            copy = fake(x.shape, dtype) if dtype and x.is_floating_point() else fake_like(x)
+        return torch.nn.Parameter(copy, x.requires_grad) if isinstance(x, torch.nn.Parameter) else copy
+
+
+def pickle_as_shapes() -> None:
+    """From now on a fake tensor is saved as its shape and type, and loads as another fake."""
+
+    def reduce(x: Any, protocol: int) -> tuple[Any, ...]:
+        return _unpickled, (tuple(x.shape), x.dtype, isinstance(x, torch.nn.Parameter), x.requires_grad)
+
+    internals.FakeTensor.__reduce_ex__ = reduce
+    torch.serialization.add_safe_globals([_unpickled])
+
+
+def _unpickled(shape: Any, dtype: Any, is_parameter: bool, requires_grad: bool) -> Any:
+    x = fake(shape, dtype)
+    return torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
+
+
+def run(operator: Any, arguments: Any, keywords: Any, truth: bool, bounded: dict[str, None]) -> Any:
+    """`truth` is what a test of values gives. `bounded` gains the operators whose size only a real run knows."""
+    # PyTorch 2.9's autograd hands on fake tensors that have lost their mode.
+    arguments, keywords = internals.map_only(
+        torch.Tensor, lambda x: x if hasattr(x, "fake_mode") else fake_like(x), (arguments, keywords)
+    )
+    name = operator.overloadpacket.__name__
+    with internals.FAKING:
+        try:
+            return operator(*arguments, **keywords)
+        except internals.ReadsValues:
+            is_number = name == "_local_scalar_dense" and arguments[0].dtype != torch.bool
+            return (0.0 if arguments[0].is_floating_point() else 0) if is_number else truth
+        except internals.SizeDependsOnValues:
+            bounded[name] = None
+            return _at_its_largest(name, *arguments)
+
+
+def _at_its_largest(name: str, x: Any, *others: Any) -> Any:
+    def indices(*shape: int) -> Any:
+        return torch.empty(shape, dtype=torch.int64)
+
+    if name == "nonzero":
+        return indices(x.numel(), x.ndim)
+    if name == "masked_select":
+        return x.new_empty(prod(torch.broadcast_shapes(x.shape, others[0].shape)))
+    if name == "index":
+        is_mask = [each is not None and each.dtype == torch.bool for each in others[0]]
+        parts = ([indices(i.numel())] * i.ndim if mask else [i] for i, mask in zip(others[0], is_mask, strict=True))
+        return torch.ops.aten.index(x, [each for part in parts for each in part])
+    if name in ("_unique2", "unique_consecutive"):
+        return x.new_empty(x.numel()), indices(*x.shape), indices(x.numel())
+    raise FloodmarkError(
+        f"The size that aten.{name} gives depends on values, and has no bound. Use a fixed size there."
+    )

@@ -1,0 +1,164 @@
+"""A torch.nn.Module as a Step. A copy with fake weights is run, so the module itself stays as it is."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as functional
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph.ops import Category, Tensor
+from floodmark.analyzer.graph.step import Layer, Step
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.backends.torch import faking, internals
+from floodmark.frontends.backends.torch.cuda import as_on
+from floodmark.frontends.backends.torch.recorder import Recorder, recorder
+from floodmark.frontends.backends.torch.step import graph_of, steady_step, warnings_of
+from floodmark.frontends.tracing.patching import Original
+from floodmark.frontends.tracing.specs import dtype_name
+
+_DEFAULT_BATCH = 32
+_PRECISIONS = ("float32", "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+_OPTIMIZERS = {name.lower(): name for name in "Adam AdamW SGD RMSprop Adagrad Adadelta Adamax NAdam RAdam".split()}
+_SPARSE = "sparse_categorical_crossentropy"
+_LOSSES = {"mse": "mse_loss", "mean_squared_error": "mse_loss", "mae": "l1_loss", "mean_absolute_error": "l1_loss"}
+_LOSSES |= {_SPARSE: "cross_entropy", "cross_entropy": "cross_entropy", "categorical_crossentropy": "cross_entropy"}
+_LOSSES |= {"binary_crossentropy": "binary_cross_entropy_with_logits"}
+
+
+def model_step(module: Any, examples: tuple[Any, ...], settings: Settings) -> Step:
+    mode, precision = (
+        settings.mode or "training",
+        _one_of(settings.changes.precision or "float32", _PRECISIONS, "precision"),
+    )
+    dtype = settings.changes.precision if not precision.startswith("mixed") else None
+    given = (*module.parameters(), *module.buffers())
+    module = copy.deepcopy(module, {id(x): faking.stand_in(x, dtype) for x in given}).train(mode == "training")
+    batch, inputs = _inputs(module, examples, settings)
+    loss_name = _one_of(settings.changes.loss or "mse", _LOSSES, "loss")
+    kind = _OPTIMIZERS[_one_of((settings.changes.optimizer or "adam").lower(), _OPTIMIZERS, "optimizer")]
+    optimizers = []
+    labels: list[Any] = []
+    if trains := mode == "training":
+        if not (trained := [x for x in module.parameters() if x.requires_grad]):
+            raise FloodmarkError("The module has no weight to train. Use --mode inference.")
+        optimizers.append(getattr(torch.optim, kind)(trained, foreach=settings.card is not None))
+    half = getattr(torch, precision.removeprefix("mixed_"))
+
+    def step() -> Any:
+        for layer in layers:
+            layer.output_bytes, layer.output_shape = 0, None
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        with torch.set_grad_enabled(trains), torch.autocast("cpu", half, enabled=precision.startswith("mixed")):
+            y = module(*inputs)
+            if not trains:
+                return y
+            with watch(role="loss"):
+                loss = _loss(y, loss_name, labels)
+        loss.backward()
+        with watch(role="optimizer"):
+            return optimizers[0].step()
+
+    with recorder() as watch, as_on(settings.card):
+        layers = mark_modules(module, watch)
+        recording, graph = steady_step(watch, step, trains)
+        fed = [
+            (x, _tensor(f"input_{at}", x, "inputs"))
+            for at, x in enumerate(internals.leaves(inputs))
+            if torch.is_tensor(x)
+        ]
+        fed += [(y, _tensor("labels", y, "inputs")) for y in labels]
+        for _, tensor in fed[len(fed) - len(labels) :]:
+            tensor.role = "labels"
+        graph = graph_of(watch, recording, graph, [*residents_of([module], optimizers), *fed], layers[0].name)
+    made = Step(graph, mode, batch, "torch_eager", layers=layers)
+    made.parameters, made.warnings = sum(x.numel() for x in module.parameters()), warnings_of(recording)
+    made.input_shapes = {x.name: x.shape for _, x in fed if not x.role}
+    if trains:
+        made.trainer.optimizer, made.trainer.loss = kind, loss_name
+        made.assumptions.append(
+            f"The step is zero_grad, the module, {loss_name} on its first output, backward and {kind} "
+            "(see --loss and --optimizer)."
+        )
+    return made
+
+
+def _one_of(name: str, known: Any, what: str) -> str:
+    if name not in known:
+        raise FloodmarkError(f"For a torch.nn.Module, the {what} {name!r} is unknown. Use one of: {', '.join(known)}.")
+    return name
+
+
+def _inputs(module: Any, examples: tuple[Any, ...], settings: Settings) -> tuple[int, Any]:
+    if not examples:
+        first = next(
+            (part for part in module.modules() if next(part.parameters(recurse=False), None) is not None), None
+        )
+        takes_ids = isinstance(first, torch.nn.Embedding | torch.nn.EmbeddingBag)
+        floats = next((x.dtype for x in module.parameters() if x.is_floating_point()), torch.float32)
+        batch, shapes = settings.sizes.batch or _DEFAULT_BATCH, settings.sizes.input_shapes.values()
+        return batch, [faking.fake((batch, *x), "int64" if takes_ids and len(x) <= 1 else floats) for x in shapes]
+    given = next((x.shape[0] for x in internals.leaves(examples) if torch.is_tensor(x) and x.ndim), 1)
+    batch = settings.sizes.batch or given
+
+    def resized(x: Any) -> Any:
+        return faking.fake((batch, *x.shape[1:]) if x.shape[:1] == (given,) else x.shape, x.dtype)
+
+    return batch, internals.map_only(torch.Tensor, resized, examples)
+
+
+def _loss(outputs: Any, name: str, labels: list[Any]) -> Any:
+    """It makes the labels on the first call. An output with no axes is a loss already."""
+    y = next(x for x in internals.leaves(outputs) if torch.is_tensor(x) and x.requires_grad)
+    if not y.ndim:
+        return y
+    if name in (_SPARSE, "cross_entropy"):
+        y = y.flatten(0, 1) if y.ndim == 3 else y  # a sequence has its classes last, and an image second
+        labels[:] = labels or [faking.fake((y.shape[0], *y.shape[2:]), "int64")]
+    labels[:] = labels or [faking.fake(y.shape, y.dtype)]
+    return getattr(functional, _LOSSES[name])(y, labels[0])
+
+
+def mark_modules(root: Any, watch: Recorder) -> list[Layer]:
+    layers = []
+    for name, module in root.named_modules():
+        layers.append(layer := Layer(name or type(root).__name__, type(module).__name__))
+        vars(module)["forward"] = partial(_call_as, layer, watch, module, module.forward)
+    return layers
+
+
+def _call_as(
+    layer: Layer, watch: Recorder, module: torch.nn.Module, call: Original, /, *given: object, **named: object
+) -> object:
+    with watch(layer=layer.name):
+        outputs = call(*given, **named)
+    note_outputs(layer, module, outputs)
+    return outputs
+
+
+def note_outputs(layer: Layer, module: torch.nn.Module, outputs: object) -> None:
+    """Only those of a module that has no others inside."""
+    for y in filter(torch.is_tensor, internals.leaves(outputs) if next(module.children(), None) is None else ()):
+        layer.output_bytes += y.numel() * y.element_size()
+        layer.output_shape = layer.output_shape or tuple(y.shape)
+
+
+def residents_of(modules: list[Any], optimizers: list[Any]) -> Iterator[tuple[Any, Tensor]]:
+    names = {}
+    for root in modules:
+        for name, x in (*root.named_parameters(), *root.named_buffers()):
+            names[id(x)] = name
+            yield x, _tensor(name, x, "weights", name.rpartition(".")[0])
+    for optimizer in optimizers:
+        for weight, state in optimizer.state.items():
+            name = names.get(id(weight), "")
+            for slot, x in state.items():
+                if torch.is_tensor(x):
+                    yield x, _tensor(f"{name}/{slot}", x, "optimizer_state", name.rpartition(".")[0])
+
+
+def _tensor(name: str, x: Any, category: Category, layer: str = "") -> Tensor:
+    return Tensor(name, tuple(x.shape), dtype_name(x.dtype), category, layer)

@@ -1,0 +1,254 @@
+"""Watches each operator that PyTorch runs, and when each storage is freed. Large ones run on fake tensors."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+import torch
+
+from floodmark.analyzer.errors import FloodmarkError
+from floodmark.analyzer.graph.ops import RELEASE, UNTYPED, Graph, Op, OpRole, Phase, Tensor
+from floodmark.frontends.backends.torch import faking, internals
+from floodmark.frontends.tracing.absence import before_leaving_out
+from floodmark.frontends.tracing.specs import dtype_name
+
+MAX_OPS = 400_000  # in one step
+_SMALL = 4096  # elements; up to this, an op on real tensors really runs, since counters and shapes steer the code
+_OPTIONS = ("groups", "transposed")
+_threads = threading.local()
+
+
+@dataclass(eq=False)
+class Storage:
+    """`tensor` is its latest value: a write in place makes another."""
+
+    first: Tensor
+    tensor: Tensor
+    is_foreign: bool = False  # it was not made while a step was recorded
+
+
+@dataclass(frozen=True)
+class Context:
+    layer: str = ""
+    role: OpRole | None = None
+    fold: Any = None  # the loop that is being run short
+
+
+@dataclass(eq=False)
+class Recording:
+    ops: list[Op] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    earlier: list[Tensor] = field(default_factory=list)  # alive when it began
+    freed: list[Tensor] = field(default_factory=list)
+    folds: dict[Any, list[Op]] = field(default_factory=dict)
+    bounded: dict[str, None] = field(default_factory=dict)
+    level: int = 0
+    peak: int = 0
+
+
+class Recorder(internals.DispatchMode):  # type: ignore[misc]
+    def __init__(self, is_dry: Callable[[], bool]) -> None:
+        super().__init__()
+        self.is_dry, self.context = is_dry, Context()  # while dry, nothing large is made for real
+        self.recording: Recording | None = None
+        self.storages: dict[int, Storage] = {}
+        self._nodes: dict[int, Context] = {}  # where each of autograd's nodes was made
+        self._aliases: dict[int, Any] = {}
+        self._numbers = count()
+
+    @contextlib.contextmanager
+    def __call__(self, **changes: Any) -> Iterator[None]:
+        """Marks the ops that run inside, and their gradients."""
+        outer, self.context = self.context, replace(self.context, **changes)
+        try:
+            yield
+        finally:
+            self.context = outer
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        xs = [x for x in internals.leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
+        is_meta = str(keywords.get("device")) == "meta" or any(x.is_meta for x in xs if not faking.is_fake(x))
+        self._note_node()
+        if operator.namespace in ("prim", "profiler") or is_meta or operator.is_view:
+            return operator(*arguments, **keywords)
+        places, names = internals.writes(operator), internals.argument_names(operator)
+        changed = [arguments[at] if at < len(arguments) else keywords.get(names[at]) for at in places]
+        results = self._run(operator, arguments, keywords, xs)
+        if changed and isinstance(results, torch.Tensor):
+            results = changed[0]
+        if self.recording is not None:
+            options = {key: x for key, x in zip(names, arguments, strict=False) if key in _OPTIONS}
+            if torch.Tag.pointwise in operator.tags and len({x.dtype for x in xs if x.ndim}) > 1:
+                options["promotes"] = True
+            written = [x for x in internals.leaves(changed) if x is not None]
+            self.note(operator.overloadpacket.__name__, xs, [*written, *internals.leaves(results)], **options)
+        return results
+
+    def _note_node(self) -> None:
+        if self.recording is not None and internals.running_node_number() is None:
+            self._nodes.setdefault(internals.next_node_number() - 1, self.context)
+
+    def _run(self, operator: Any, arguments: Any, keywords: Any, xs: list[Any]) -> Any:
+        is_real = not any(map(faking.is_fake, xs))
+        is_dry = self.is_dry() or internals.running_node_number() is not None
+        is_scalar = bool(xs) and torch.Tag.pointwise in operator.tags and all(x.numel() == 1 for x in xs)
+        asks = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags)
+        if is_real and (is_scalar or asks or not is_dry):
+            return operator(*arguments, **keywords)
+        bounded = self.recording.bounded if self.recording else {}
+        results = faking.run(operator, arguments, keywords, self.context.role == "optimizer", bounded)
+        sizes = (x.numel() for x in (*xs, *internals.leaves(results)) if isinstance(x, torch.Tensor))
+        draws = self.recording is not None and torch.Tag.nondeterministic_seeded in operator.tags
+        if is_real and not draws and all(size <= _SMALL for size in sizes):
+            return operator(*arguments, **keywords)
+        before_leaving_out.get()()
+        return results
+
+    def note(self, kind: str, xs: Sequence[Any], ys: Sequence[Any], **attrs: Any) -> None:
+        """Records an op. A result in the storage of an operand is that operand, changed in place."""
+        if (recording := self.recording) is None:
+            return
+        if len(recording.ops) > MAX_OPS:
+            raise FloodmarkError(f"One step has over {MAX_OPS:,} ops. Try a shorter sequence, and scale the answer.")
+        self._release(recording)
+        self._note_node()
+        inputs = [self._read(recording, x) for x in xs]
+        if strided := tuple(at for at, x in enumerate(xs) if not x.is_contiguous()):
+            attrs |= {"strided": strided, "dense": tuple(at for at in strided if _is_dense(xs[at]))}
+        op = self._add(recording, kind, inputs, attrs)
+        keys = list(map(self._key, xs))
+        for key, y in {self._key(y): y for y in ys if isinstance(y, torch.Tensor)}.items():
+            name = f"{op.name}:{len(op.outputs)}"
+            if key in keys:
+                storage = self.storages[key]
+                op.plan.views = {**op.plan.views, len(op.outputs): keys.index(key)}
+                storage.tensor = Tensor(name, storage.tensor.shape, storage.tensor.dtype)
+            else:
+                tensor = _tensor(name, y, y.untyped_storage().nbytes())
+                self.track(y, storage := Storage(tensor, tensor))
+                recording.level += tensor.nbytes
+                recording.peak = max(recording.peak, recording.level)
+            op.outputs.append(storage.tensor)
+
+    def _add(self, recording: Recording, kind: str, inputs: list[Tensor], attrs: dict[str, Any]) -> Op:
+        node, at = internals.running_node_number(), self.context
+        if node is not None and not at.layer:  # or else a checkpoint runs the layer again
+            at = self._nodes.get(node, Context())
+        phase: Phase = "update" if at.role == "optimizer" else "forward" if node is None else "backward"
+        name = f"{at.layer}/{kind}_{next(self._numbers)}".lstrip("/")
+        recording.ops.append(op := Op(name, kind, inputs, [], at.layer, phase, attrs, at.role))
+        if at.fold:
+            recording.folds.setdefault(at.fold, []).append(op)
+        return op
+
+    def _read(self, recording: Recording, x: Any) -> Tensor:
+        """Views are ops only where one is read in another shape."""
+        if (storage := self.storage_of(x)) is None:
+            tensor = Tensor(f"tensor_{next(self._numbers)}", tuple(x.shape), dtype_name(x.dtype), "scratch")
+            self.track(x, storage := Storage(tensor, tensor, is_foreign=True))
+            recording.inputs.append(tensor)
+        if (storage.tensor.shape, storage.tensor.dtype) == (tuple(x.shape), dtype_name(x.dtype)):
+            return storage.tensor
+        view = self._add(recording, "view", [storage.tensor], {})
+        view.outputs, view.plan.views = [Tensor(f"{view.name}:0", tuple(x.shape), dtype_name(x.dtype))], {0: 0}
+        return view.outputs[0]
+
+    def storage_of(self, x: Any) -> Storage | None:
+        return self.storages.get(self._key(x))
+
+    def track(self, x: Any, storage: Storage) -> None:
+        self.storages[key := id(x.untyped_storage())] = storage
+        weakref.finalize(x.untyped_storage(), self._free, key, storage).atexit = False
+
+    def alias(self, x: torch.Tensor, original: torch.Tensor) -> None:
+        """`x` counts as a view of `original`, though it has a storage of its own."""
+        assert self.recording is not None
+        self._read(self.recording, original)
+        self._aliases[key := id(x.untyped_storage())] = original.untyped_storage()
+        weakref.finalize(x.untyped_storage(), self._aliases.pop, key).atexit = False
+
+    def _key(self, x: Any) -> int:
+        key = id(x.untyped_storage())
+        while key in self._aliases:
+            key = id(self._aliases[key])
+        return key
+
+    def _free(self, key: int, storage: Storage) -> None:
+        if self.storages.get(key) is storage:
+            del self.storages[key]
+            if self.recording is not None and not storage.is_foreign:
+                self.recording.freed.append(storage.tensor)
+                self.recording.level -= storage.first.nbytes
+
+    def _release(self, recording: Recording) -> None:
+        freed, recording.freed = recording.freed, []
+        if freed:
+            last = recording.ops[-1]
+            recording.ops.append(Op(f"release_{next(self._numbers)}", RELEASE, freed, [], last.layer, last.phase))
+
+    def held(self) -> list[Storage]:
+        """What recorded ops have made, and is still alive."""
+        return [storage for storage in list(self.storages.values()) if not storage.is_foreign]
+
+    def begin(self) -> Recording:
+        self.storages = {key: storage for key, storage in list(self.storages.items()) if not storage.is_foreign}
+        earlier = []
+        for storage in self.held():
+            storage.first = storage.tensor = replace(storage.first)
+            earlier.append(storage.first)
+        size = sum(x.nbytes for x in earlier)
+        self.recording = Recording(
+            [Op("earlier results", UNTYPED, [], earlier)], earlier=earlier, level=size, peak=size
+        )
+        return self.recording
+
+    def end(self) -> tuple[Recording, Graph]:
+        recording, self.recording = self.recording, None
+        assert recording is not None
+        outputs = [storage.tensor for storage in self.held()]
+        self._release(recording)
+        for op in recording.ops[1:]:
+            for y in op.outputs:  # for the steps that find it alive
+                y.layer, y.category = op.layer, "gradients" if op.phase == "backward" else None
+        return recording, Graph(recording.ops, recording.inputs, outputs)
+
+
+@contextlib.contextmanager
+def recorder(is_dry: Callable[[], bool] = lambda: True) -> Iterator[Recorder]:
+    """This thread's, which is put in place if it has none."""
+    if outer := current():
+        was_dry, outer.is_dry = outer.is_dry, is_dry
+        try:
+            yield outer
+        finally:
+            outer.is_dry = was_dry
+        return
+    with Recorder(is_dry) as _threads.recorder:
+        try:
+            yield _threads.recorder
+        finally:
+            _threads.recorder = None
+
+
+def current() -> Recorder | None:
+    return getattr(_threads, "recorder", None)
+
+
+def _tensor(name: str, x: Any, size: int) -> Tensor:
+    tensor = Tensor(name, tuple(x.shape), dtype_name(x.dtype))
+    return tensor if tensor.nbytes == size else Tensor(name, (size // x.element_size(),), tensor.dtype)
+
+
+def _is_dense(x: Any) -> bool:
+    """Whether some order of its dimensions is contiguous."""
+    step = 1
+    for stride, size in sorted((stride, size) for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1):
+        if stride != step:
+            return False
+        step *= size
+    return True

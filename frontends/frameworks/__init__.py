@@ -1,0 +1,1 @@
+"""What is known of TensorFlow, JAX and PyTorch without importing them."""

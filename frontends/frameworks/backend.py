@@ -1,0 +1,52 @@
+"""The descriptor of a backend. Code asks it what a backend does, and never compares a backend's name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import get_args
+
+from floodmark.analyzer.graph.step import BackendName, RuntimeName
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Its folder under frontends/backends has this as BACKEND, beside the modules that `part` loads."""
+
+    name: BackendName  # also that of its package
+    title: str
+    extra: str  # of floodmark, which installs it
+    versions: tuple[Version, Version]  # the oldest and the newest that were checked
+    process_mib: Mapping[Version, int]  # resident after a tiny model has run: python -m benchmarks.programs process
+    runtimes: Mapping[RuntimeName, str]  # the classes that model them, under analyzer.runtimes; the usual one first
+    own_model: str = ""  # the class of the models that it has without Keras, as "module:name"
+    device_count_variable: str = ""  # with it, the CPU shows as several devices
+    # How Keras works on it:
+    has_graph_mode: bool = False  # it has graphs, tapes, variables and an input pipeline of its own, which Keras uses
+    is_eager: bool = False  # Python runs each trip of a loop
+    shards_in_trace: bool = False  # one trace holds the step of all cards
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec(self.name) is not None
+
+    @property
+    def how_to_install(self) -> str:
+        return f'In floodmark\'s folder, run: pip install ".[{self.extra}]"'
+
+    def part(self, module: str) -> ModuleType:
+        """`tracer` traces Keras models, `follower` follows programs, and `own_models` traces an `own_model`."""
+        return import_module(f"floodmark.frontends.backends.{self.name}.{module}")
+
+
+def backend_named(name: BackendName) -> Backend:
+    backend: Backend = import_module(f"floodmark.frontends.backends.{name}").BACKEND
+    return backend
+
+
+def all_backends() -> list[Backend]:
+    """Keras's default first."""
+    return list(map(backend_named, get_args(BackendName)))

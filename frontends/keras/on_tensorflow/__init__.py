@@ -1,1 +1,0 @@
-"""Keras on TensorFlow: its step is traced into a TensorFlow graph."""

@@ -1,0 +1,212 @@
+"""Stands in for `fit`, `evaluate`, `predict` and the `*_on_batch` methods. Each call becomes a stage."""
+
+import inspect
+import weakref
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from floodmark.analyzer.graph.ops import Tensor
+from floodmark.analyzer.graph.step import Step
+from floodmark.analyzer.settings import Settings
+from floodmark.frontends.keras import internals
+from floodmark.frontends.keras.batches import Batches, Specs, arrays_in, batch_of, batches_of
+from floodmark.frontends.keras.built import Built
+from floodmark.frontends.keras.compiling import optimizers_of, slots_of, stored
+from floodmark.frontends.keras.copying import copy_of
+from floodmark.frontends.keras.environment import tracer
+from floodmark.frontends.keras.steps import make_step
+from floodmark.frontends.programs import stand_ins
+from floodmark.frontends.programs.dry_run import Ended
+from floodmark.frontends.programs.follower import Follower
+from floodmark.frontends.programs.keras_calls.saves import Saves
+from floodmark.frontends.programs.stages import METHODS, Recorded, current_place
+from floodmark.frontends.source import Stage, StageKind
+from floodmark.frontends.tracing.patching import Original, wrap
+from floodmark.frontends.tracing.specs import elements, shapes_in, spec_of
+from floodmark.frontends.tracing.user_code import describe
+
+_WORK_OF_A_CALL = 500
+_MOST_EPOCHS_LISTED = 100_000
+
+
+class Calls:
+    def __init__(self, follower: Follower, saves: Saves) -> None:
+        self._follower, self._saves = follower, saves
+        self._stages, self._holdings = follower.stages, follower.holdings
+        self._streams: dict[int, tuple[weakref.ref[Any], Batches]] = {}
+        self._results: dict[object, tuple[weakref.ref[Any], Any]] = {}
+
+    def watch(self, module: Any) -> None:
+        for method in METHODS:
+            wrap((module.Model, method), self._call)
+
+    def _call(self, original: Original, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        method = original.__name__
+        bound = inspect.signature(original).bind(model, *arguments, **keywords).arguments
+        self._follower.begin_dry_run()
+        self._follower.finish_step()
+        self._stages.begin(_WORK_OF_A_CALL)
+        try:
+            if "predict" not in method and not internals.is_compiled(model):
+                raise ValueError(f"You must call `compile()` before using {method}")
+            with self._follower.unrecorded():
+                return (self._fit if method == "fit" else self._other)(model, method, bound)
+        except Exception as error:  # were the program to catch it, the stage would be lost in silence
+            raise Ended(describe(error)) from error
+
+    def _fit(self, model: Any, method: str, given: dict[str, Any]) -> Any:
+        data, epochs = [given.get(name) for name in ("x", "y", "sample_weight")], given.get("epochs", 1)
+        held_out, split = given.get("validation_data"), given.get("validation_split")
+        arrays = arrays_in({"x": data[0], "y": data[1], "sample_weight": data[2], "validation_data": held_out})
+        if split and held_out is None:
+            cut = int(batch_of(data[0]) * (1 - split))
+            data, held_out = (_rows(data, rows) for rows in (slice(cut), slice(cut, None)))
+        steps = given.get("steps_per_epoch") and given["steps_per_epoch"] * epochs
+        found = self._batches(model, data, given.get("batch_size"), steps, class_weight=given.get("class_weight"))
+        names = list(self._result(model, "train_step", found.largest[0]))
+        self._record(model, "training", method, found, arrays)
+        if held_out is not None:
+            parts = [*held_out, None, None][:3] if isinstance(held_out, tuple | list) else [held_out, None, None]
+            batch = given.get("validation_batch_size") or given.get("batch_size")
+            found = self._batches(model, parts, batch, given.get("validation_steps"))
+            names += [f"val_{name}" for name in self._result(model, "test_step", found.largest[0])]
+            self._record(model, "validation", method, found, arrays)
+        for callback in tree.flatten(getattr(given.get("callbacks"), "callbacks", given.get("callbacks"))):
+            self._skip_callback(model, callback, {**dict.fromkeys(names, 0.0), "epoch": epochs, "batch": 1})
+        history = vars(model)["history"] = internals.keras_of(model).callbacks.History()
+        history.epoch = list(range(given.get("initial_epoch", 0), epochs)[:_MOST_EPOCHS_LISTED])
+        history.history = {name: [0.0] * len(history.epoch) for name in names}
+        history.set_model(model)
+        history.set_params({"epochs": epochs, "steps": given.get("steps_per_epoch"), "verbose": 0})
+        return history
+
+    def _skip_callback(self, model: Any, callback: Any, last: dict[str, float]) -> None:
+        """`last` has what the name of a checkpoint may hold."""
+        kind = type(callback)
+        if filepath := getattr(callback, "filepath", None):
+            self._saves.checkpoint(model, filepath, last)
+        if callback and (kind.__name__ == "LambdaCallback" or not kind.__module__.startswith(("keras.", "tf_keras."))):
+            self._stages.warn(f"What the callback {kind.__name__} does in fit at {current_place()} is not analysed.")
+
+    def _other(self, model: Any, method: str, given: dict[str, Any]) -> Any:
+        parts = {name: given.get(name) for name in ("x", "y", "sample_weight")}
+        on_batch = method.endswith("on_batch")
+        batch = batch_of(parts["x"]) if on_batch else given.get("batch_size")
+        found = self._batches(model, list(parts.values()), batch, given.get("steps"))
+        arrays = () if on_batch else arrays_in(parts)
+        if "predict" in method:
+            found = replace(found, largest=[specs[:1] for specs in found.largest])
+            return self._predict(model, method, found, arrays)
+        trains = method == "train_on_batch"
+        names = self._result(model, "train_step" if trains else "test_step", found.largest[0])
+        self._record(model, "training" if trains else "evaluation", method, found, arrays)
+        return dict.fromkeys(names, 0.0) if given.get("return_dict") else [0.0] * len(names) if len(names) > 1 else 0.0
+
+    def _predict(self, model: Any, method: str, found: Batches, arrays: tuple[Tensor, ...]) -> Any:
+        batch, place = batch_of(found.largest[0]), current_place()
+        if found.samples is None:
+            self._stages.warn(f"The length of the data at {place} is unknown, so what predict piles up is not counted.")
+
+        def whole(y: Any) -> Tensor:
+            shape = [size or 1 for size in y.shape]
+            rows = [shape[0] * (found.samples or batch) // batch] if shape else []
+            return Tensor(f"the results of {method} at {place}", (*rows, *shape[1:]), y.dtype, "dataset")
+
+        specs = self._result(model, "predict_step", found.largest[0])
+        results = [whole(y) for y in tree.flatten(specs) if y is not None]
+        self._record(model, "prediction", method, found, arrays, results)
+        zeros = [stand_ins.array(y.shape, np.dtype(object if y.dtype == "string" else y.dtype)) for y in results]
+        for array, tensor in zip(zeros, results, strict=True):
+            self._holdings.add_result(array, tensor)
+        filled = iter(zeros)
+        return tree.map_structure(lambda y: None if y is None else next(filled), specs)
+
+    def generation(self, model: Any, inputs: Any, prompt: int, new_tokens: int) -> None:
+        self._stages.begin(_WORK_OF_A_CALL)
+        found = Batches([(tree.map_structure(spec_of, inputs),)], None)
+        for kind in ("prefill", "decode"):
+            self._record(model, kind, "generate", found, (), [], (prompt, new_tokens))
+
+    def _batches(self, model: Any, data: list[Any], batch: int | None, steps: int | None, **options: Any) -> Batches:
+        """A stream is looked through once, however often it is used."""
+        stream = data[0]
+        if (known := self._streams.get(id(stream))) and known[0]() is stream:
+            return known[1]
+        found = batches_of(model, data, batch, steps, **options)
+        if found.is_stream and not steps and type(stream).__weakrefoffset__:
+            self._streams[id(stream)] = weakref.ref(stream), found
+        for warning in found.warnings:
+            self._stages.warn(f"At {current_place()}: {warning}")
+        return found
+
+    def _result(self, model: Any, function: str, specs: Specs) -> Any:
+        """What the step returns, in outline. This builds the model, its metrics and its slots, as the call would."""
+        key = id(model), id(getattr(model, "optimizer", None)), function, shapes_in(specs)
+        if key not in self._results or self._results[key][0]() is not model:
+            self._results[key] = weakref.ref(model), _outline(model, function, specs)
+        return self._results[key][1]
+
+    def _record(
+        self,
+        model: Any,
+        kind: StageKind,
+        method: str,
+        found: Batches,
+        arrays: tuple[Tensor, ...],
+        results: list[Tensor] | None = None,
+        tokens: tuple[int | None, int | None] = (None, None),
+    ) -> None:
+        place, weights = current_place(), model.weights
+        layers = tuple((type(layer), layer.trainable, layer.compute_dtype) for layer in internals.all_layers(model))
+        key: Any = place, kind, layers, shapes_in(weights), type(getattr(model, "optimizer", None))
+        for specs in found.largest:
+
+            def record(specs: Specs = specs) -> Recorded:
+                own = [*weights, *(x for o in optimizers_of(model) if kind == "training" for x in slots_of(o))]
+                built = Built(
+                    copy_of(model), batch=batch_of(specs), data=specs, tokens=tokens, evaluates=results is None
+                )
+                gpus = self._follower.gpus_of(model)
+                built.dataset, built.is_distributed = arrays, gpus is not None
+                built.distribution = keras.distribution.distribution()
+                stage = Stage(kind, place, batch_of(specs), method, gpus)
+                recorded = Recorded(stage, _Tracer(built, stage, results), id(model))
+                recorded.held = [*self._holdings.beside(map(stored, own)), *self._follower.leftovers()]
+                recorded.arrays = self._holdings.results()
+                return recorded
+
+            size, piled = elements(specs), sum(y.nbytes for y in results or ())
+            sizes = size + piled + self._holdings.count(), size // max(batch_of(specs), 1)
+            self._stages.offer(key, shapes_in(specs), sizes, record)
+
+
+class _Tracer:
+    """Traces a copy of the model as it stood at the call."""
+
+    def __init__(self, built: Built, stage: Stage, results: list[Tensor] | None) -> None:
+        self._built, self._stage, self._results = built, stage, results
+
+    def __call__(self, settings: Settings) -> Step:
+        mode = settings.mode or self._stage.mode
+        evaluates = self._built.evaluates and self._stage.kind != "training"
+        built = replace(self._built, model=copy_of(self._built.model), evaluates=evaluates, assumptions=[], warnings=[])
+        step = make_step(lambda _: built, replace(settings, mode=mode))
+        step.host.results = tuple(self._results or ()) if mode == "inference" else ()
+        return step
+
+
+def _outline(model: Any, function: str, specs: Specs) -> Any:
+    data = specs if len(specs) > 1 else specs[0]
+    is_stock = getattr(type(model), function) is getattr(internals.keras_of(model).Model, function)
+    if is_stock and function != "predict_step" and not internals.is_keras_2(model):
+        internals.build_for(model, data, with_slots=function == "train_step")
+        return model.get_metrics_result()
+    return tracer().outline(model, function, data)
+
+
+def _rows(data: list[Any], rows: slice) -> list[Any]:
+    return list(tree.map_structure(lambda array: None if array is None else array[rows], data))

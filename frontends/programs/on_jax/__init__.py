@@ -1,1 +1,0 @@
-"""Follows a program on JAX. Only the modules inside import it."""

@@ -1,1 +1,0 @@
-"""Follows a program on PyTorch. Only the modules inside import it."""

@@ -1,1 +1,0 @@
-"""PyTorch code as dataflow graphs, from a run on fake tensors. Only the modules inside import PyTorch."""

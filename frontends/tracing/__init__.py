@@ -1,0 +1,1 @@
+"""Tools that the tracing of every framework uses. None of them imports a framework."""

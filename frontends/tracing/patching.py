@@ -1,0 +1,75 @@
+"""Replaces a function of a library, for good or for one thread and a while."""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import wrapt
+
+Hook = tuple[Any, str]  # a class or module, and the name of a function of it
+Original = Callable[..., Any]  # a library's function, as its wrapper is given it
+Wrapper = Callable[..., Any]  # it is given the original, and then the call's arguments
+
+
+class _Builtin(functools.partial[Any]):
+    """Like the native function that it replaces, it does not become a method in a class, and is pickled by name."""
+
+    def __get__(self, *_: object) -> "_Builtin":
+        return self
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__name__"]
+
+
+def wrap(hook: Hook, wrapper: Wrapper) -> None:
+    (owner, name), original = hook, getattr(*hook)
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    is_builtin = inspect.ismodule(owner) and (inspect.isbuiltin(original) or isinstance(original, _Builtin))
+    replacement = functools.update_wrapper(_Builtin(function) if is_builtin else function, original, updated=())
+    vars(replacement)["autograph_info__"] = None  # or AutoGraph would rewrite the wrapper as a user's code
+    if is_builtin:
+        vars(replacement).update(__module__=owner.__name__, __name__=name)
+    elif inspect.isfunction(original):  # Keras reads its own methods with getfullargspec, which ignores `wraps`
+        vars(replacement)["__signature__"] = inspect.signature(original)
+    setattr(owner, name, replacement)
+
+
+def skip(hook: Hook, result: object = None) -> None:
+    wrap(hook, lambda *arguments, **keywords: result)
+
+
+def when_imported(module: str, name: str, wrapper: Wrapper) -> None:
+    """Wraps a library's function, such as "File.__init__", if the program imports a version that has it."""
+
+    def install(owner: Any) -> None:
+        *owners, last = name.split(".")
+        for each in owners:
+            owner = getattr(owner, each, None)
+        if hasattr(owner, last):
+            wrap((owner, last), wrapper)
+
+    wrapt.register_post_import_hook(install, module)
+
+
+@contextlib.contextmanager
+def wrapped_here(hook: Hook, wrapper: Wrapper) -> Iterator[None]:
+    """Other threads, which may be using the library, still get the original."""
+    (owner, name), thread = hook, threading.get_ident()
+    own = vars(owner).get(name)
+
+    def dispatch(original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if threading.get_ident() == thread:
+            return wrapper(original, *arguments, **keywords)
+        return original(*arguments, **keywords)
+
+    wrap(hook, dispatch)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if own is None else setattr(owner, name, own)
