@@ -86,10 +86,11 @@ def largest_on_stub(case: Record) -> Record:
 
 def resident(case: Record) -> Record:
     run = partial(meter, "measure_onnx_resident.py", Path(os.environ["ONNX_PUBLISHED"], case["model"]), *case["words"])
-    sizes = [run()["bytes"] for _ in range(PROCESSES)]
+    sizes = [(last := run())["bytes"] for _ in range(PROCESSES)]
+    lengths = {"dims": dict.fromkeys(case["dims"], last["output"][-1])} if "dims" in case else {}  # of speech
     words = " ".join(case["words"])
     live = {"live": run("live=1")["bytes"]} if "prompt=" in words and "genai" not in words else {}
-    return {"bytes": {"median": statistics.median(sizes), "highest": max(sizes), **live}}
+    return {"bytes": {"median": statistics.median(sizes), "highest": max(sizes), **live}, **lengths}
 
 
 MEASURES: dict[str, Callable[[Record], Record]] = {

@@ -1,6 +1,8 @@
 """How fast ONNX models are analysed. Times are CPU seconds, the least of a few runs.
 
-Usage: python -m benchmarks.onnx_speed FOLDER [load|chain|again|peer ...]     FOLDER: written by benchmarks.onnx_exports
+Usage: python -m benchmarks.onnx_speed FOLDER [load|chain|chain_again|again|peer ...]
+
+FOLDER is that of benchmarks.onnx_exports.
 
 `peer` needs onnx-tool.
 """
@@ -97,6 +99,16 @@ def chain(folder: Path, scratch: Path) -> None:
     print(f"Ratios: {found[1][0] / found[0][0]:.1f} in time, {found[1][1] / found[0][1]:.1f} in memory")
 
 
+def chain_again(folder: Path, scratch: Path) -> None:
+    write_chain(scratch, 10_000)
+    loaded, times = floodmark.load(scratch), []
+    for batch in range(2, 10):
+        start = time.process_time()
+        floodmark.analyze(loaded, batch=batch)
+        times.append(time.process_time() - start)
+    print(f"A chain of 10,000 nodes at another batch: {min(times):.2f} s")
+
+
 def again(folder: Path, scratch: Path) -> None:
     for path in sorted((folder / "full_size").glob("*.onnx")):
         dims = open_dims(path, SEQUENCE)
@@ -153,6 +165,6 @@ if __name__ == "__main__":
     counter = start_counter()
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["PYTHONPYCACHEPREFIX"] = temporary
-        for part in (load, chain, again, peer):
+        for part in (load, chain, chain_again, again, peer):
             if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 part(Path(sys.argv[1]), Path(temporary, "model.onnx"))

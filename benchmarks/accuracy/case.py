@@ -1,10 +1,9 @@
 """A recorded measurement, and the way from its model to a verified prediction."""
 
-import contextlib
 import lzma
 import pickle
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,13 @@ from floodmark import analysis, model
 from floodmark.analyzer.graph.ops import Graph
 from floodmark.analyzer.graph.verify import verify_buffers, verify_order
 from floodmark.analyzer.runtimes import runtime_for
+from floodmark.analyzer.runtimes.tensorflow import cpu_scratch
 from floodmark.analyzer.schedule.execution import Execution, Runtime
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.source import Offer, Source
 
 GRAPHS = DATA / "graphs"
+_L3_CACHE = 32 * 2**20  # a Conv3D's scratch follows the processor's cache, and a replay must not
 Figures = dict[str, int]
 
 
@@ -51,7 +52,10 @@ def peak(source: Source, settings: Settings) -> Figures:
 
 def replay(case: Case, store: bool = False) -> Figures:
     """From its stored graphs if it has any. With `store` it is traced, and they are written."""
-    with _plans_verified():
+    with (
+        mock.patch.object(analysis, "runtime_for", _Verified),
+        mock.patch.object(cpu_scratch, "l3_cache_bytes", lambda: _L3_CACHE),
+    ):
         if case.file.exists() and not store:
             stored = _Stored(None, *pickle.loads(lzma.decompress(case.file.read_bytes())))
             return case.predict(stored, model.prepare(None, case.options)[1])
@@ -77,12 +81,6 @@ class _Stored(Source):
         if self._source:
             self.graphs[settings.sizes.batch] = self._source.graph(settings)
         return self.graphs[settings.sizes.batch]
-
-
-@contextlib.contextmanager
-def _plans_verified() -> Iterator[None]:
-    with mock.patch.object(analysis, "runtime_for", _Verified):
-        yield
 
 
 class _Verified:

@@ -23,7 +23,7 @@ class _Results:
         """`sets` is "Seen", "Unseen", the name of a set, or empty for all."""
 
         def is_in_sets(case: Case) -> bool:
-            is_seen = case.set not in (*_UNSEEN, "recomputed", "sharded", "later", "full_size")
+            is_seen = case.set not in (*_UNSEEN, "recomputed", "sharded")
             return sets in ("", case.set, "Unseen" * (case.set in _UNSEEN), "Seen" * is_seen)
 
         own = (case for case in self.cases if case.suite == suite and facts.items() <= case.facts.items())
@@ -51,9 +51,11 @@ def _median(errors: list[float]) -> str:
 
 def _table(head: str, rows: Iterator[Sequence[object]]) -> str:
     columns = head.split(" | ")
-    return "".join(
-        f"| {' | '.join(map(str, row))} |\n".replace("|  |", "| |") for row in (columns, ["---"] * len(columns), *rows)
+    lines = (
+        "|" + "".join(f" {cell} |" if cell else " |" for cell in row)
+        for row in (columns, ["---"] * len(columns), *rows)
     )
+    return "\n".join(lines) + "\n"
 
 
 def _errors(results: _Results) -> Iterator[Sequence[object]]:
@@ -99,7 +101,12 @@ def _errors(results: _Results) -> Iterator[Sequence[object]]:
     yield from rows("A whole generation, live bytes", "The same", _NO_ARENA, "onnx_resident", "live", sets="")
     for what, settings, figure in (("One run, live bytes", _NO_ARENA, "all"), ("The arena", "One thread", "arena")):
         yield from rows(what, real, settings, "onnx", figure)
-    yield from rows("After a change that `advise` prints", "Real runs of its code", "One thread", "onnx_advice")
+    for what, arena in (("After a change that `advise` prints, live bytes", False), ("What the allocator holds", True)):
+        changes = [(case, title) for case in results.chosen("onnx_advice") for title in case.measured]
+        own = [(case, title) for case, title in changes if case.facts["changes"][title][0] == arena]
+        errors = [results.predictions[case.key][title] / case.measured[title] - 1 for case, title in own]
+        against = "Real runs of its code" + ", without the heap's holes" * arena
+        yield what, against, "One thread", "Seen", len(errors), _median(errors), _share(max(errors, key=abs), True)
     yield from rows("**ONNX Runtime on a GPU**, live bytes", stub, "No arena", "stub_onnx", "peak")
     yield from rows("The arena", stub, "Defaults", "stub_onnx", "arena")
 
@@ -114,9 +121,10 @@ def _verdicts(results: _Results) -> Iterator[Sequence[object]]:
     ours = [1 + error for error in results.errors("onnx_resident", "highest")]
     claim = "ONNX Runtime on a CPU: our figure is 0.95 to 1.2 times the highest resident size of three runs"
     yield row(claim, ours, [0.95 <= ratio <= 1.2 for ratio in ours], min(ours))
-    pools = [1 / (1 + error) for error in results.errors("h100_pools")]
-    claim = "XLA on the H100: the step ran in a pool of at most 1.02 times the need that we predict"
-    yield row(claim, pools, [ratio <= 1.02 for ratio in pools], max(pools))
+    steps = [(case.facts["runs"], results.predictions[case.key]["pool"]) for case in results.chosen("h100_pools")]
+    failed = [max((pool for pool, taken in runs if not taken), default=0) / need for runs, need in steps]
+    claim = "XLA on the H100: the step failed in no pool of over 1.01 times the need that we predict"
+    yield row(claim, failed, [ratio <= 1.01 for ratio in failed], max(failed))
     solved = results.chosen("solve_keras")
     for runtime, cases in {
         "ONNX Runtime": results.chosen("solve_onnx"),

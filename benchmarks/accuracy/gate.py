@@ -10,7 +10,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -40,13 +39,11 @@ def movements(case: Case, old: Figures, new: Figures) -> Iterator[str]:
 
 
 def _predict(key: str, store: bool) -> Figures | str:
-    case, start = all_cases()[key], time.process_time()
+    case = all_cases()[key]
     try:
         predicted = replay(case, store)
     except Exception as error:  # the other cases are still of interest
         return f"{type(error).__name__}: {error}"
-    if os.environ.get("TIMES"):
-        print(f"TIME {time.process_time() - start:.1f} {key}", flush=True)
     return {name: size for name, size in predicted.items() if name in case.measured}
 
 

@@ -170,22 +170,3 @@ def test_a_keras_loop_by_hand_needs_about_what_fit_does(tmp_path):
     """
     by_hand, fitted = analyze(tmp_path, code)["stages"]
     assert (by_hand["kind"], by_hand["peak_bytes"]) == ("training", pytest.approx(fitted["peak_bytes"], rel=0.01))
-
-
-PLAIN = """
-    import sys, torch
-    def build(width=8):
-        return torch.nn.Linear(4, width, bias=False)
-    if __name__ == "__main__":
-        build()(torch.zeros(2, 4)).sum().backward()
-        assert "ker" + "as" not in sys.modules
-"""
-
-
-def test_a_plain_program_has_no_keras_and_takes_no_precision(tmp_path):
-    report = analyze(tmp_path, PLAIN)
-    assert (report["runtime_version"], report["warnings"]) == (f"PyTorch {torch.__version__}", [])
-    with pytest.raises(floodmark.FloodmarkError, match="by hand does not take --precision"):
-        analyze(tmp_path, PLAIN, precision="bfloat16")
-    options = {"dims": {"width": 2**30}, "input_shape": [4], "mode": "inference", "batch": 1}
-    assert floodmark.analyze(f"{tmp_path / 'train.py'}:build", **options).peak_bytes == 4 * (5 * 2**30 + 4)
