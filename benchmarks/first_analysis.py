@@ -43,5 +43,7 @@ if __name__ == "__main__":
     for work in (trace, analyze):
         seconds(work, "MobileNet")
     for name in sys.argv[1:] or ("ResNet50", "DenseNet121"):
-        theirs, ours = (min(seconds(work, name) for _ in range(3)) for work in (trace, analyze))
+        theirs, ours = map(
+            min, zip(*([seconds(work, name) for work in (trace, analyze)] for _ in range(3)), strict=True)
+        )
         print(f"{name}: {ours:.1f} s on Keras's {theirs:.1f} s, {ours / theirs:.2f} times", flush=True)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from floodmark.analyzer.collector import collector_paused
-from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.ops import Graph, Op
 from floodmark.analyzer.graph.placement import layer_devices, request_devices
@@ -206,9 +205,8 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
 def _run_step(source: Source, settings: Settings) -> Analysis:
     source.offer(settings).check(settings)
     settings, share = split_batch(source, settings)
-    traced = source.graph(share) if source.framework not in ("onnx", None) else None  # tracing makes garbage to collect
+    step = source.step(share)
     with collector_paused():
-        step = read_step(traced or source.graph(share))
         if step.cards.gpus > 1:
             settings = settings.having(gpus=step.cards.gpus, batch=step.cards.total_batch)
         announce("Simulating the step")

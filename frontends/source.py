@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from floodmark.analyzer.collector import collector_paused
+from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.step import Framework, Mode, Step
 from floodmark.analyzer.settings import Settings
@@ -93,6 +95,12 @@ class Source(ABC):
     @abstractmethod
     def graph(self, settings: Settings) -> nx.DiGraph[Any]:
         """For settings that its offer allows. The graph may be cached and shared, so it must not be changed."""
+
+    def step(self, settings: Settings) -> Step:
+        """What its graph holds, for the simulation to change."""
+        graph = self.graph(settings)
+        with collector_paused():
+            return read_step(graph)
 
     def stages(self) -> Sequence[Stage]:
         """Those of a program."""

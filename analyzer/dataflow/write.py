@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.fields import STEP_FIELDS, write_tensor
 from floodmark.analyzer.graph.ops import Graph, Op, Tensor
 from floodmark.analyzer.graph.step import Step
@@ -17,6 +18,7 @@ INPUT = "Input"
 Facts = dict[str, Any]
 
 
+@collector_paused()
 def write_step(step: Step) -> nx.MultiDiGraph[str]:
     """The ops' `attrs` and the tensors' values are shared with the step, not copied."""
     graph = write_graph(step.graph)

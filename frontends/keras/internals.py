@@ -145,6 +145,13 @@ def set_layer_numbers(numbers: object) -> None:
     thread_state()[LAYER_NUMBERS] = copy.copy(numbers)
 
 
+def slots_for(optimizer: Any, weight: Any) -> list[Any]:
+    """One of Keras's own optimizers keeps each kind of slot in a list, with an entry for each weight."""
+    at, count = optimizer._get_variable_index(weight), len(optimizer._trainable_variables)
+    kinds = (x for name, x in vars(optimizer).items() if name not in ("_variables", "_trainable_variables"))
+    return [x[at] for x in kinds if isinstance(x, list) and len(x) == count and isinstance(x[at], keras.Variable)]
+
+
 def forget_metrics(model: Any) -> None:
     model._compile_metrics = None
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.write import write_step
 from floodmark.analyzer.graph.step import BackendName, Step
 from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.frameworks.backend import Backend
-from floodmark.frontends.frameworks.choice import choose_backend
+from floodmark.frontends.frameworks.choice import choose_backend, keras_backend
 from floodmark.frontends.frameworks.offers import keras_offer
 from floodmark.frontends.keras.built import Builder
 from floodmark.frontends.keras.environment import isolated
@@ -39,7 +40,11 @@ def traced_graph(
     trace: Callable[[Settings], Step], settings: Settings, with_keras: bool = True
 ) -> nx.MultiDiGraph[str]:
     card = _WatchedCard(**vars(settings.card)) if settings.card else None
-    with isolated(settings.backend) if with_keras else contextlib.nullcontext():
+    with contextlib.ExitStack() as undo:
+        if with_keras:
+            undo.enter_context(isolated(settings.backend))
+            if keras_backend().has_graph_mode:  # all that it traces stays alive; an eager step's garbage must go
+                undo.enter_context(collector_paused())
         graph = write_step(trace(replace(settings, card=card)))
     graph.graph["capability_matters"] = bool(card and card.was_asked)
     return graph

@@ -53,10 +53,14 @@ def describe_layers(graph: Graph, layer_types: Mapping[str, str]) -> list[Layer]
             leaving.update(op.body.outputs)
     layers = []
     for name, ops in members.items():
-        outputs = [tensor for op in ops for tensor in op.outputs if tensor in leaving]
-        kind = layer_types.get(name) or (max(ops, key=_importance) if ops[1:] else ops[0]).type.rpartition(".")[2]
-        size = sum([tensor.nbytes for tensor in outputs])
-        shape = max(outputs, key=lambda tensor: tensor.nbytes).shape if outputs else None
+        kind = layer_types.get(name) or (max(ops, key=_importance) if len(ops) > 1 else ops[0]).type.rpartition(".")[2]
+        size, largest, shape = 0, -1, None
+        for op in ops:
+            for tensor in op.outputs:
+                if tensor in leaving:
+                    size += tensor.nbytes
+                    if tensor.nbytes > largest:
+                        largest, shape = tensor.nbytes, tensor.shape
         layers.append(Layer(name, kind, size, shape, {}, tuple(fed_by.get(name, ()))))
     return layers
 

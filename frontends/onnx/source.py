@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import onnx
 
 from floodmark.analyzer.collector import collector_paused
+from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.dataflow.write import write_graph, write_step
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
 from floodmark.analyzer.graph.ops import Graph
@@ -56,8 +57,23 @@ class OnnxSource(Source):
 
     @collector_paused()
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
+        return write_step(self._checked_step(settings))
+
+    @collector_paused()
+    def step(self, settings: Settings) -> Step:
+        """Each call makes a step afresh, so the way through networkx, which is half of its time, adds nothing.
+
+        It is needed where an order names nodes, and where runs or loops share a body.
+        """
+        step = self._checked_step(settings)
+        is_whole = (
+            settings.order == "runtime" and step.mode == "inference" and not any(op.body for op in step.graph.ops)
+        )
+        return step if is_whole else read_step(write_step(step))
+
+    def _checked_step(self, settings: Settings) -> Step:
         try:
-            return write_step(self._step(settings))
+            return self._step(settings)
         except UnboundDimensionError as error:
             if settings.mode == "generation" or not any(file.caches for file in self.files):
                 raise

@@ -220,3 +220,19 @@ def test_the_settings_and_the_layers_numbers_are_read():
     numbers, first = internals.layer_numbers(), keras.layers.Dense(1).name
     internals.set_layer_numbers(numbers)
     assert keras.layers.Dense(1).name == first
+
+
+def test_an_op_can_be_copied():
+    with tf.Graph().as_default() as graph:
+        first, second = tf.constant(1), tf.constant(2)
+        negated = -first
+        (definition := negated.op.node_def).ClearField("input")
+        copy = tf_internals.copy_op(graph, definition, "copy", [second])
+    assert (copy.name, copy.type, copy.inputs[0]) == ("copy", "Neg", second)
+
+
+def test_a_weights_slots_are_found():
+    model = small()
+    model.optimizer.build(model.weights)
+    slots = internals.slots_for(model.optimizer, model.weights[1])
+    assert [slot.name.rpartition("_bias_")[2] for slot in slots] == ["momentum", "velocity"]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count
 from math import ceil, inf, isqrt
 
 from floodmark.analyzer.runtimes.xla.hlo import Instruction, storage
-from floodmark.analyzer.runtimes.xla.kernels import WARP, Kernel, Program, fused, reduction_pattern
+from floodmark.analyzer.runtimes.xla.kernels import WARP, Kernel, Program, Read, fused, reduction_pattern
 
 MAX_OPERANDS = 96
 _MAX_INSTRUCTIONS = 10_000
@@ -26,10 +27,13 @@ _OVERLAP = 0.95  # of computing with reading
 # What one pass of a reduction takes on.
 _LONGEST_COLUMN, _LONGEST_ROW, _LARGEST_BATCH = 4096, 16384, 8
 _ELEMENTS_PER_THREAD, _WARPS_PER_BLOCK = 16, 8
+# By the id of an operand's paths and the ceiling on the speed. The kernels that own the paths are kept alive.
+_ReadTimes = dict[tuple[int, float], float]
 
 
 def fuse_by_priority(program: Program) -> None:
-    time = cache(_run_time)
+    known: _ReadTimes = {}  # a trial fusion shares most of its reads with the consumer
+    time = cache(lambda kernel: _run_time(kernel, known, remember=True))
     queue: list[tuple[float, int, Kernel]] = []
     latest: dict[Kernel, int] = {}
     tickets = count()
@@ -40,7 +44,8 @@ def fuse_by_priority(program: Program) -> None:
             return inf
         if max(producer.threads, consumer.threads) <= _BRIEF and not producer.reduces:
             return 0  # far less than the launch that it saves, and not worth working out
-        return _run_time(fused(producer, consumer)) - time(consumer)
+        before = time(consumer)
+        return _run_time(fused(producer, consumer), known) - before
 
     def enqueue(producer: Kernel) -> None:
         latest[producer] = ticket = next(tickets)
@@ -96,30 +101,38 @@ def _can_fuse(producer: Kernel, consumer: Kernel) -> bool:
     return True
 
 
-def _run_time(kernel: Kernel) -> float:
+def _run_time(kernel: Kernel, known: _ReadTimes, remember: bool = False) -> float:
     """After gpu_performance_model.cc and gpu_performance_model_base.cc."""
     blocks = _blocks(kernel)
     compute = kernel.cycles / (_CORE_SPEED * min(blocks, _CORES))
-    memory = _memory_time(kernel, blocks * _BLOCK_BANDWIDTH)
+    memory = _memory_time(kernel, blocks * _BLOCK_BANDWIDTH, known, remember)
     return compute + memory - _OVERLAP * min(compute, memory)
 
 
-def _memory_time(kernel: Kernel, ceiling: float) -> float:
+def _memory_time(kernel: Kernel, ceiling: float, known: _ReadTimes, remember: bool) -> float:
     written = kernel.hero.operands[1] if kernel.emitter == "in_place" else kernel.results[0]
     memory = written.nbytes / _BANDWIDTH
     for operand, paths in kernel.reads.items():
-        size = operand.nbytes
-        width = size / max(operand.elements, 1)
-        total, scattered = 0.0, False
-        for elements, transposed, staged in paths.values():
-            total += width * elements
-            scattered |= transposed and not staged
-        first = min(size, total)
-        speed = again = _BANDWIDTH * (width / _CACHE_LINE if scattered and width else 1)
-        if first < _L2_BYTES:
-            again = _BANDWIDTH * _L2_SPEEDUP * (_L1_SPEEDUP if first < _L1_BYTES else 1)
-        memory += first / min(speed, ceiling) + (total - first) / min(again, ceiling)
+        if (time := known.get(key := (id(paths), ceiling))) is None:
+            time = _read_time(operand, paths.values(), ceiling)
+            if remember:
+                known[key] = time
+        memory += time
     return memory
+
+
+def _read_time(operand: Instruction, reads: Iterable[Read], ceiling: float) -> float:
+    size = operand.nbytes
+    width = size / max(operand.elements, 1)
+    total, scattered = 0.0, False
+    for elements, transposed, staged in reads:
+        total += width * elements
+        scattered |= transposed and not staged
+    first = min(size, total)
+    speed = again = _BANDWIDTH * (width / _CACHE_LINE if scattered and width else 1)
+    if first < _L2_BYTES:
+        again = _BANDWIDTH * _L2_SPEEDUP * (_L1_SPEEDUP if first < _L1_BYTES else 1)
+    return first / min(speed, ceiling) + (total - first) / min(again, ceiling)
 
 
 def _blocks(kernel: Kernel) -> int:

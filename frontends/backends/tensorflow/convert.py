@@ -59,10 +59,13 @@ class Converter:
         if function not in self.orders:
             places = {node.name: place for place, node in enumerate(nodes)}
             sources = ((_node_name(source), place) for place, node in enumerate(nodes) for source in node.input)
-            graph: nx.DiGraph[int] = nx.DiGraph()
-            graph.add_nodes_from(places.values())
-            graph.add_edges_from((places[source], place) for source, place in sources if source in places)
-            self.orders[function] = [nodes[place] for place in nx.lexicographical_topological_sort(graph)]
+            edges = [(places[source], place) for source, place in sources if source in places]
+            self.orders[function] = list(nodes)
+            if any(first >= second for first, second in edges):
+                graph: nx.DiGraph[int] = nx.DiGraph()
+                graph.add_nodes_from(places.values())
+                graph.add_edges_from(edges)
+                self.orders[function] = [nodes[place] for place in nx.lexicographical_topological_sort(graph)]
         return self.orders[function]
 
     def _lookup(self, scope: dict[str, list[Value]], nodes: dict[str, Any], reference: str) -> Value:

@@ -11,14 +11,14 @@ from tensorflow.core.protobuf import device_properties_pb2, saved_model_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core, execute
 from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.framework import config, func_graph, op_def_library
+from tensorflow.python.framework import auto_control_deps, config, func_graph, op_def_library
 from tensorflow.python.framework import ops as graph_ops
 from tensorflow.python.grappler import cluster, tf_optimizer
 from tensorflow.python.ops import handle_data_util, resource_variable_ops
 from tensorflow.python.saved_model import function_deserialization
 
 from floodmark.frontends.keras.internals import is_keras_2
-from floodmark.frontends.tracing.patching import Hook
+from floodmark.frontends.tracing.patching import Hook, Original, wrapped_here
 
 rnn = importlib.import_module("keras.src.backend.tensorflow.rnn")  # in Keras 3.8, a function of that name hides it
 
@@ -90,7 +90,13 @@ def is_deterministic() -> bool:
 
 def traced(function: Callable[..., Any], signature: list[Any]) -> Any:
     """Its FuncGraph, without AutoGraph, and without tf.function's second trace for new variables."""
-    return func_graph.func_graph_from_py_func("step", function, None, None, signature=signature)
+    with wrapped_here((auto_control_deps, "_get_resource_inputs"), _resource_inputs):
+        return func_graph.func_graph_from_py_func("step", function, None, None, signature=signature)
+
+
+def _resource_inputs(original: Original, op: tf.Operation) -> object:
+    """TensorFlow asks several resolvers about each op, though only one that takes a handle can touch a variable."""
+    return original(op) if op._is_stateful or any(x.dtype.name in ("resource", "variant") for x in op.inputs) else ()
 
 
 def forget_gradient(name: str) -> None:
@@ -99,6 +105,12 @@ def forget_gradient(name: str) -> None:
 
 def add_op(graph: Any, op_type: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
     return graph._create_op_internal(op_type, inputs, name="op", attrs=attrs)
+
+
+def copy_op(graph: tf.Graph, definition: Any, name: str, inputs: list[tf.Tensor]) -> tf.Operation:
+    """`definition` is a NodeDef with no inputs, which takes this name. Nothing is checked or captured."""
+    definition.name = name
+    return graph_ops.Operation.from_node_def(definition, graph, inputs)
 
 
 def run_op(op_type: str, outputs: int, inputs: list[Any], attrs: tuple[Any, ...]) -> Any:

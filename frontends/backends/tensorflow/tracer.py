@@ -17,6 +17,7 @@ from floodmark.frontends.backends.tensorflow.folding import fold_long_wrappers
 from floodmark.frontends.backends.tensorflow.tags import Tags
 from floodmark.frontends.backends.tensorflow.trace import to_graph
 from floodmark.frontends.backends.tensorflow.trace import trace as trace_function
+from floodmark.frontends.backends.tensorflow.updates import repeated
 from floodmark.frontends.backends.tensorflow.vectorization import skip_tokenizing
 from floodmark.frontends.backends.tensorflow.weightless import weightless
 from floodmark.frontends.keras import compiling, internals
@@ -79,7 +80,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
         tags.forget_trace()
         return trace_function(getattr(model, function), data), data
 
-    with gpu.as_on(choice.card, choice.cudnn):
+    with gpu.as_on(choice.card, choice.cudnn), repeated(compiling.optimizers_of(model), choice.runtime == "xla"):
         traced, data = first_that_traces(attempt, batches, tf.errors.OperatorNotAllowedInGraphError)
     variables = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], tags)
     fed = batch_tensors(data, {layer.name for layer in tags.layers})
