@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from functools import reduce as fold
 from heapq import heappop, heappush
 from itertools import count
-from math import ceil, inf, isqrt
+from math import ceil, isqrt
+from operator import add
 
 from floodmark.analyzer.runtimes.xla.hlo import Instruction, storage
 from floodmark.analyzer.runtimes.xla.kernels import WARP, Kernel, Program, Read, fused, reduction_pattern
@@ -27,25 +29,28 @@ _OVERLAP = 0.95  # of computing with reading
 # What one pass of a reduction takes on.
 _LONGEST_COLUMN, _LONGEST_ROW, _LARGEST_BATCH = 4096, 16384, 8
 _ELEMENTS_PER_THREAD, _WARPS_PER_BLOCK = 16, 8
-# By the id of an operand's paths and the ceiling on the speed. The kernels that own the paths are kept alive.
-_ReadTimes = dict[tuple[int, float], float]
 
 
 def fuse_by_priority(program: Program) -> None:
-    known: _ReadTimes = {}  # a trial fusion shares most of its reads with the consumer
-    time = cache(lambda kernel: _run_time(kernel, known, remember=True))
+    read_times = cache(_read_times)
+    time = cache(lambda kernel: _run_time(kernel, read_times(kernel, _ceiling(kernel))))
     queue: list[tuple[float, int, Kernel]] = []
     latest: dict[Kernel, int] = {}
     tickets = count()
 
+    can_fuse = cache(_can_fuse)
+
     @cache
     def added_time(producer: Kernel, consumer: Kernel) -> float:
-        if not _can_fuse(producer, consumer):
-            return inf
         if max(producer.threads, consumer.threads) <= _BRIEF and not producer.reduces:
             return 0  # far less than the launch that it saves, and not worth working out
-        before = time(consumer)
-        return _run_time(fused(producer, consumer), known) - before
+        # The fusion reads the consumer's other operands as before.
+        ceiling = _ceiling(kernel := fused(producer, consumer))
+        times = read_times(consumer, ceiling).copy()
+        del times[producer.results[0]]
+        for operand in producer.reads:
+            times[operand] = _read_time(operand, kernel.reads[operand].values(), ceiling)
+        return _run_time(kernel, times) - time(consumer)
 
     def enqueue(producer: Kernel) -> None:
         latest[producer] = ticket = next(tickets)
@@ -54,8 +59,10 @@ def fuse_by_priority(program: Program) -> None:
         if producer.emitter in ("call", "in_place") or value in program.returned or value.sealed or value.elements <= 1:
             return
         consumers = _consumers(program, producer)
+        if not (consumers and all(can_fuse(producer, user) for user in consumers)):
+            return
         gain = _LAUNCH + time(producer) - sum(added_time(producer, user) for user in consumers)
-        if consumers and gain >= 0:
+        if gain >= 0:
             heappush(queue, (-gain, -ticket, producer))
 
     for kernel in program.kernels():
@@ -86,11 +93,12 @@ def _can_fuse(producer: Kernel, consumer: Kernel) -> bool:
     value = producer.results[0]
     if consumer.emitter == "call" or value.opcode == "argwindow" or value in consumer.overwritten().values():
         return False
-    if len(producer.reads.keys() | consumer.reads.keys()) > MAX_OPERANDS:
+    may_be_too_many = len(producer.reads) + len(consumer.reads) > MAX_OPERANDS
+    if may_be_too_many and len(producer.reads.keys() | consumer.reads.keys()) > MAX_OPERANDS:
         return False
     if consumer.instructions + producer.instructions * len(consumer.reads[value]) > _MAX_INSTRUCTIONS:
         return False
-    if not producer.reads.keys().isdisjoint(consumer.overwritten().values()) and consumer.hero.opcode == "scatter":
+    if consumer.hero.opcode == "scatter" and not producer.reads.keys().isdisjoint(consumer.overwritten().values()):
         return False
     if "rows" in (producer.emitter, consumer.emitter):
         return producer.tileable and consumer.tileable
@@ -101,24 +109,21 @@ def _can_fuse(producer: Kernel, consumer: Kernel) -> bool:
     return True
 
 
-def _run_time(kernel: Kernel, known: _ReadTimes, remember: bool = False) -> float:
+def _run_time(kernel: Kernel, read_times: dict[Instruction, float]) -> float:
     """After gpu_performance_model.cc and gpu_performance_model_base.cc."""
-    blocks = _blocks(kernel)
-    compute = kernel.cycles / (_CORE_SPEED * min(blocks, _CORES))
-    memory = _memory_time(kernel, blocks * _BLOCK_BANDWIDTH, known, remember)
+    compute = kernel.cycles / (_CORE_SPEED * min(_blocks(kernel), _CORES))
+    written = kernel.hero.operands[1] if kernel.emitter == "in_place" else kernel.results[0]
+    memory = fold(add, read_times.values(), written.nbytes / _BANDWIDTH)
     return compute + memory - _OVERLAP * min(compute, memory)
 
 
-def _memory_time(kernel: Kernel, ceiling: float, known: _ReadTimes, remember: bool) -> float:
-    written = kernel.hero.operands[1] if kernel.emitter == "in_place" else kernel.results[0]
-    memory = written.nbytes / _BANDWIDTH
-    for operand, paths in kernel.reads.items():
-        if (time := known.get(key := (id(paths), ceiling))) is None:
-            time = _read_time(operand, paths.values(), ceiling)
-            if remember:
-                known[key] = time
-        memory += time
-    return memory
+def _ceiling(kernel: Kernel) -> float:
+    """On the speed at which its blocks can read."""
+    return _blocks(kernel) * _BLOCK_BANDWIDTH
+
+
+def _read_times(kernel: Kernel, ceiling: float) -> dict[Instruction, float]:
+    return {operand: _read_time(operand, paths.values(), ceiling) for operand, paths in kernel.reads.items()}
 
 
 def _read_time(operand: Instruction, reads: Iterable[Read], ceiling: float) -> float:

@@ -13,6 +13,7 @@ from floodmark.frontends.backends.tensorflow import internals as tf_internals
 
 # Shapes, axes and loop bounds are this small.
 MAX_KNOWN_ELEMENTS = 64
+_ELEMENTWISE = frozenset("AddV2 Sub Mul RealDiv Neg Square Sqrt Rsqrt RsqrtGrad Relu ReluGrad".split())
 MAX_KNOWN_INTEGERS = 4096  # the gradient of a concatenation makes a table of all its inputs' shapes
 
 
@@ -46,6 +47,14 @@ def constant(proto: Any) -> Fact:
     return Fact(shape, dtype, tf.make_ndarray(proto) if small else None)
 
 
+def _elementwise(inputs: list[Fact]) -> Fact | None:
+    """For most of a step's ops, which makes it worth not asking TensorFlow. None if they broadcast, or have values."""
+    shapes = {x.shape for x in inputs if x.shape}
+    if len(shapes) != 1 or all(x.value is not None for x in inputs):
+        return None
+    return Fact(shapes.pop(), inputs[0].dtype)
+
+
 class Shapes:
     """`traced` is the graph as Python built it, which may know more: what set_shape and ensure_shape declared."""
 
@@ -63,6 +72,8 @@ class Shapes:
     def infer(self, node: Any, inputs: list[Fact]) -> list[Fact]:
         if node.op == "Const":
             return [constant(node.attr["value"].tensor)]
+        if node.op in _ELEMENTWISE and (result := _elementwise(inputs)):
+            return [result]
         if (own := _by_own_rule(node, inputs)) is not None:
             return own
         attrs = {name: value for name, value in sorted(node.attr.items()) if not name.startswith("_")}
