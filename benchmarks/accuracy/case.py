@@ -20,7 +20,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.frontends.source import Offer, Source
 
 GRAPHS = DATA / "graphs"
-_L3_CACHE = 32 * 2**20  # a Conv3D's scratch follows the processor's cache, and a replay must not
+_L3_CACHE = 256 * 2**20  # as where the runs were recorded: a Conv3D's scratch follows it, and a replay must not
 Figures = dict[str, int]
 
 

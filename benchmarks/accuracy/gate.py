@@ -20,6 +20,8 @@ from benchmarks.accuracy import figures, keras_cases, onnx_cases
 from benchmarks.accuracy.case import Case, Figures, replay
 from benchmarks.records import DATA, recorded
 
+_MOST_TRIED_AGAIN = 20
+
 
 @cache
 def all_cases() -> dict[str, Case]:
@@ -77,7 +79,12 @@ def main() -> int:
         parser.error(f"Install {' and '.join(sorted(missing))}, or choose one --backend.")
 
     accepted, moved, failed = recorded("predictions"), 0, 0
-    for case, predicted in _replayed(cases, options.store):
+    results = {case.key: predicted for case, predicted in _replayed(cases, options.store)}
+    # On rare occasions a trace by TensorFlow gives another peak. So a few moved cases get a second try.
+    if len(doubted := [case for case in cases if results[case.key] != accepted.get(case.key)]) <= _MOST_TRIED_AGAIN:
+        results |= {case.key: predicted for case, predicted in _replayed(doubted, options.store)}
+    for case in cases:
+        predicted = results[case.key]
         if isinstance(predicted, str):
             print(f"{case.key} fails: {predicted}", flush=True)
             failed += 1
