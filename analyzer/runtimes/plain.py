@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-from floodmark.analyzer.graph.ops import Graph
 from floodmark.analyzer.graph.placement import Kernel, place_ops, transfer_bytes
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.hardware.cards import context_bytes
 from floodmark.analyzer.hardware.devices import HOST
-from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.execution import Demand, Execution, OpByOp
 from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
 
 _ANYWHERE = Kernel()
 
 
-class Plain:
+class Plain(OpByOp):
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, default = settings.card, settings.compute_device
         self._graph = graph = step.graph
@@ -25,12 +24,6 @@ class Plain:
             for tensor in graph.inputs:
                 tensor.device = tensor.device or default
             place_ops(graph, default, lambda op: _ANYWHERE)
-
-    def planned(self) -> Graph:
-        return self._graph
-
-    def spare_bytes(self) -> int:
-        return 0
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         timeline, demands = simulate(in_order(self._graph, order)), {}

@@ -66,3 +66,15 @@ class Runtime(Protocol):
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         """Simulates the step in its own order, or in one given as positions in `planned().ops`."""
+
+
+class OpByOp:
+    """The base of a runtime that plans its graph once, and lends no buffer."""
+
+    _graph: Graph
+
+    def planned(self) -> Graph:
+        return self._graph
+
+    def spare_bytes(self) -> int:
+        return 0

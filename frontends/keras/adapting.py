@@ -15,7 +15,7 @@ from floodmark.frontends.tracing.absence import LARGE_ELEMENTS
 from floodmark.frontends.tracing.patching import Hook, Original, Wrapper, wrapped_here
 
 
-def _quantize(original: Original, model: Any, /, *arguments: Any, **options: Any) -> Any:
+def _quantize(original: Original, model: keras.Model, /, *arguments: object, **options: object) -> object:
     """Keras works out the values from miniatures, and builds the new weights at their true size."""
     with contextlib.ExitStack() as undo:
         for layer in internals.all_layers(model):
@@ -30,15 +30,15 @@ def _quantize(original: Original, model: Any, /, *arguments: Any, **options: Any
         return original(model, *arguments, **options)
 
 
-def _build_at(build: Any, shape: tuple[int, ...], _: object, *arguments: Any, **options: Any) -> Any:
+def _build_at(build: Any, shape: tuple[int, ...], _: object, *arguments: object, **options: object) -> Any:
     return build(shape, *arguments, **options)
 
 
-def _assign_if_alike(original: Original, variable: Any, value: Any) -> Any:
+def _assign_if_alike(original: Original, variable: keras.Variable, value: Any) -> object:
     return original(variable, value) if tuple(value.shape) == tuple(variable.shape) else value
 
 
-def _enable_lora(original: Original, layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _enable_lora(original: Original, layer: keras.Layer, /, *arguments: object, **options: object) -> object:
     """It unpacks a four-bit kernel, only to read its shape."""
     if layer.quantization_mode != "int4":
         return original(layer, *arguments, **options)
@@ -66,7 +66,7 @@ def without_values() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def adapted(model: Any, settings: Settings) -> Iterator[None]:
+def adapted(model: keras.Model, settings: Settings) -> Iterator[None]:
     """As --quantize and --lora ask. A copy shares its values with the original, and they record what is frozen."""
     trained = [(variable, variable.trainable) for variable in model.weights] if settings.changes.lora else []
     if (settings.changes.lora or settings.changes.quantize) and (internals.is_keras_2(model) or not model.built):
@@ -82,7 +82,7 @@ def adapted(model: Any, settings: Settings) -> Iterator[None]:
             variable.trainable = was_trained
 
 
-def _quantize_as_asked(model: Any, mode: str) -> None:
+def _quantize_as_asked(model: keras.Model, mode: str) -> None:
     if any(layer.quantization_mode for layer in internals.all_layers(model)):
         raise FloodmarkError(f"{model.name} is quantized already. Leave out --quantize.")
     keras.Model.quantize(model, mode)
@@ -90,7 +90,7 @@ def _quantize_as_asked(model: Any, mode: str) -> None:
         raise FloodmarkError(f"Keras can quantize no layer of {model.name} to {mode}. Leave out --quantize.")
 
 
-def _adapt(model: Any, rank: int) -> None:
+def _adapt(model: keras.Model, rank: int) -> None:
     """A KerasHub backbone chooses its layers. In another model, every layer that can take adapters does."""
     layers = internals.all_layers(model)
     if any(getattr(layer, "lora_enabled", False) for layer in layers):

@@ -31,7 +31,9 @@ class Batches:
     warnings: list[str] = field(default_factory=list)
 
 
-def batches_of(model: Any, data: list[Any], batch: int | None, steps: int | None = None, **options: Any) -> Batches:
+def batches_of(
+    model: keras.Model, data: list[Any], batch: int | None, steps: int | None = None, **options: object
+) -> Batches:
     """`data` is x, y and the sample weights. At most `steps` batches of a stream are used."""
     if not internals.are_arrays(data[:2]):
         return _look_through(model, data[0], steps)
@@ -43,15 +45,15 @@ def batches_of(model: Any, data: list[Any], batch: int | None, steps: int | None
     return Batches([with_batch(specs, size)], min(samples, size * steps) if steps else samples)
 
 
-def with_batch(specs: Any, batch: int) -> Any:
+def with_batch(specs: object, batch: int) -> Any:
     return tree.map_structure(lambda x: x and Spec((batch, *x.shape[1:]), x.dtype, x.name), specs)
 
 
-def batch_of(specs: Any) -> int:
+def batch_of(specs: object) -> int:
     return next((int(x.shape[0]) for x in tree.flatten(specs) if x is not None and len(x.shape)), 1)
 
 
-def _look_through(model: Any, stream: Any, steps: int | None) -> Batches:
+def _look_through(model: keras.Model, stream: object, steps: int | None) -> Batches:
     length, regular, deadline = length_of(stream), is_regular(stream), time.monotonic() + MOST_SECONDS
     used = min(filter(None, (length, steps)), default=None)
     best: list[tuple[int, Specs]] = []
@@ -84,7 +86,7 @@ def _distinct(best: list[tuple[int, Specs]]) -> list[Specs]:
     return list({shapes_in(specs): specs for _, specs in best}.values())
 
 
-def _specs(model: Any, batch: Any) -> Specs:
+def _specs(model: keras.Model, batch: object) -> Specs:
     inputs, *rest = batch if isinstance(batch, tuple) else (batch,)
     flat = tree.flatten(inputs)
     # As the model's own inputs are named, so that --input-shape NAME=... finds them.

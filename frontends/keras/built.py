@@ -55,7 +55,7 @@ class Tracer(Protocol):
     def prepare(self, built: Built) -> None:
         """Changes the layers that could not be traced as they are, or only slowly."""
 
-    def outline(self, model: Any, function: str, data: Any) -> Any:
+    def outline(self, model: object, function: str, data: object) -> Any:
         """What the model's method of this name returns for a batch of Specs, as Specs."""
 
     def trace(self, built: Built, function: str, batches: Iterable[Any], settings: Settings) -> Step:

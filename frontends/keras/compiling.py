@@ -24,7 +24,7 @@ def policy_named(precision: str) -> Any:
     return keras.DTypePolicy(precision)
 
 
-def apply_precision(model: Any, precision: str) -> None:
+def apply_precision(model: keras.Model, precision: str) -> None:
     """For a model that the global policy did not reach: one that was loaded, or built earlier."""
     policy = policy_named(precision)
     if internals.is_keras_2(model):
@@ -39,7 +39,7 @@ def apply_precision(model: Any, precision: str) -> None:
         layer.dtype_policy = f"{quantization}_from_{precision}" if is_quantized else policy
 
 
-def reopen_jit(model: Any) -> None:
+def reopen_jit(model: keras.Model) -> None:
     """For a model that was compiled elsewhere, where TensorFlow's False may have stood for "auto"."""
     if internals.jit_setting(model) is False and keras_backend().has_graph_mode and not internals.is_keras_2(model):
         internals.set_jit(model, AUTO)
@@ -79,7 +79,7 @@ def ensure_compiled(built: Built, settings: Settings) -> None:
     keras.Model.compile(model, **options | {"optimizer": optimizer, "loss": loss})
 
 
-def plain_arguments(model: Any) -> dict[str, object]:
+def plain_arguments(model: keras.Model) -> dict[str, object]:
     """The metrics and loss weights, where they can be written down as literals."""
     given = internals.compile_options(model)
     values = {name: given.get(name) for name in ("loss_weights", "metrics", "weighted_metrics")}
@@ -90,11 +90,11 @@ def plain_arguments(model: Any) -> dict[str, object]:
     }
 
 
-def fresh(optimizer: Any) -> Any:
+def fresh(optimizer: keras.Optimizer) -> Any:
     return type(optimizer).from_config(optimizer.get_config())
 
 
-def optimizers_of(model: Any) -> list[Any]:
+def optimizers_of(model: keras.Model) -> list[Any]:
     """A custom `train_step` may use several, under any name."""
     found = {id(item): item for item in vars(model).values() if is_optimizer(item)}
     inner = [item.inner_optimizer for item in found.values() if hasattr(item, "inner_optimizer")]
@@ -106,7 +106,7 @@ def optimizer_classes(module: Any) -> list[Any]:
     return [module.optimizers.Optimizer, *([] if module is keras else [module.optimizers.legacy.Optimizer])]
 
 
-def only_prepares_data(layer: Any) -> bool:
+def only_prepares_data(layer: keras.Layer) -> bool:
     parts = (type(part) for part in internals.all_layers(layer) if not hasattr(part, "fit"))
     kinds = [kind for kind in parts if kind.__name__ != "InputLayer"]
     return bool(kinds) and all(".preprocessing." in kind.__module__ for kind in kinds)
@@ -116,17 +116,17 @@ def is_optimizer(item: object) -> bool:
     return not isinstance(item, type) and hasattr(type(item), "apply_gradients")
 
 
-def slots_of(optimizer: Any) -> list[Any]:
+def slots_of(optimizer: keras.Optimizer) -> list[Any]:
     variables = optimizer.variables
     return list(variables if isinstance(variables, list) else variables())  # a method in Keras 2's legacy optimizers
 
 
-def stored(variable: Any) -> Any:
+def stored(variable: keras.Variable) -> Any:
     """The TensorFlow variable that holds it. On another backend, itself."""
     return variable.value if isinstance(variable, keras.Variable) and keras_backend().has_graph_mode else variable
 
 
-def loss_name(loss: Any) -> str:
+def loss_name(loss: object) -> str:
     if tree.is_nested(loss):
         return ", ".join(loss_name(part) for part in tree.flatten(loss) if part is not None)
     return str(loss if isinstance(loss, str) else getattr(loss, "name", None) or getattr(loss, "__name__", "custom"))
@@ -139,7 +139,7 @@ def _named(lookup: Any, name: str, kind: str, examples: str) -> Any:
         raise FloodmarkError(f"Keras has no {kind} named {name!r}. Use a name such as {examples}.") from None
 
 
-def _likely_loss(model: Any) -> Any:
+def _likely_loss(model: keras.Model) -> Any:
     outputs = internals.symbolic_outputs(model)
     last = [made[0] for y in tree.flatten(outputs) if (made := internals.origin(y))] or model.layers[-1:]
     losses = [_LOSS_FOR_ACTIVATION.get(_activation(layer), "mean_squared_error") for layer in last]
@@ -148,7 +148,7 @@ def _likely_loss(model: Any) -> Any:
     return losses[0] if losses else "mean_squared_error"
 
 
-def _activation(layer: Any) -> str:
+def _activation(layer: keras.Layer) -> str:
     while isinstance(layer, keras.Model | keras.layers.TimeDistributed) and getattr(layer, "layers", True):
         layer = layer.layers[-1] if isinstance(layer, keras.Model) else layer.layer
     return str(getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__.lower()))

@@ -16,7 +16,7 @@ from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras.built import Builder, Built
 
 
-def copy_builder(model: Any) -> Builder:
+def copy_builder(model: object) -> Builder:
     def build(settings: Settings) -> Built:
         from floodmark.frontends.keras.compiling import reopen_jit  # needs Keras, which this module loads without
 
@@ -27,7 +27,7 @@ def copy_builder(model: Any) -> Builder:
     return build
 
 
-def copy_of(model: Any, copy_tensor: Callable[[Any], Any] | None = None) -> Any:
+def copy_of(model: object, copy_tensor: Callable[[Any], Any] | None = None) -> Any:
     """`copy_tensor` is for PyTorch's tensors, which a step changes in place."""
     import keras
 
@@ -51,13 +51,13 @@ class _Copier:
         self.copies: dict[int, tuple[Any, Any]] = {}  # id -> the original, which keeps the id taken, and its copy
         self.unfilled: list[tuple[Any, Any]] = []
 
-    def copy(self, root: Any) -> Any:
+    def copy(self, root: object) -> Any:
         made = self.shell(root)
         while self.unfilled:
             self.fill(*self.unfilled.pop())
         return made
 
-    def shell(self, item: Any) -> Any:
+    def shell(self, item: object) -> Any:
         if id(item) not in self.copies:
             self.copies[id(item)] = item, self.empty(item)
         return self.copies[id(item)][1]

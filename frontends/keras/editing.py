@@ -17,7 +17,7 @@ from floodmark.frontends.keras.recipes.unwrap import unwrap
 from floodmark.frontends.tracing.generation import PrefillInChunks
 
 
-def edited(model: Any, edit: Edit) -> Any:
+def edited(model: keras.Model, edit: Edit) -> Any:
     """The changed model, which may be `model` itself."""
     match edit:
         case edits.ForTheBuilder():
@@ -56,7 +56,7 @@ def _own(recipe: str) -> Any:
     return import_module(f"floodmark.frontends.keras.recipes.{for_backend(recipe, keras_backend().name)}")
 
 
-def _compiled(model: Any, like: Any, arguments: edits.CompileArguments, **changed: Any) -> Any:
+def _compiled(model: keras.Model, like: Any, arguments: edits.CompileArguments, **changed: object) -> Any:
     if arguments is not None:
         optimizer = changed.pop("optimizer", None) or type(like.optimizer).from_config(like.optimizer.get_config())
         model.compile(optimizer, **{"loss": like.loss, "jit_compile": like.jit_compile, **arguments, **changed})

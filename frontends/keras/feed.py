@@ -49,13 +49,13 @@ def _input_name(x: Any) -> str | None:
     return made[0].name if made else x.name  # type: ignore[no-any-return]
 
 
-def fixed_batch(model: Any) -> int | None:
+def fixed_batch(model: keras.Model) -> int | None:
     """The batch that the model was built for, as a stateful one is."""
     inputs = tree.flatten(_symbolic_inputs(model))
     return next((x.shape[0] for x in inputs if x is not None and x.shape and x.shape[0]), None)
 
 
-def _symbolic_inputs(model: Any) -> Any:
+def _symbolic_inputs(model: keras.Model) -> Any:
     inputs = internals.symbolic_inputs(model)
     return inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
 
@@ -74,7 +74,7 @@ def _declared_inputs(built: Built) -> Any:
     return None
 
 
-def output_specs(model: Any, inputs: Any) -> Any:
+def output_specs(model: keras.Model, inputs: object) -> Any:
     """Builds the model if need be. None for a model that only has a `train_step`."""
     if type(model).call is internals.keras_of(model).Model.call:
         return None
@@ -87,7 +87,7 @@ def output_specs(model: Any, inputs: Any) -> Any:
     return outputs
 
 
-def batches(built: Built, inputs: Any, outputs: Any, batch: int) -> Iterator[Any]:
+def batches(built: Built, inputs: object, outputs: object, batch: int) -> Iterator[Any]:
     """What `train_step` may expect, likeliest first."""
     model = built.model
     if built.data and len(built.data) > 1:
@@ -116,7 +116,7 @@ def first_that_traces(
     raise errors[0]
 
 
-def _loss_of_each_output(model: Any, outputs: Any) -> list[Any]:
+def _loss_of_each_output(model: keras.Model, outputs: object) -> list[Any]:
     loss, count = getattr(model, "loss", None), len(tree.flatten(outputs))
     if isinstance(loss, dict):
         names = sorted(outputs) if isinstance(outputs, dict) else getattr(model, "output_names", None) or ()
@@ -126,7 +126,7 @@ def _loss_of_each_output(model: Any, outputs: Any) -> list[Any]:
     return list(losses) if len(losses) == count else [losses[0]] * count
 
 
-def _is_sparse(loss: Any) -> bool:
+def _is_sparse(loss: object) -> bool:
     names = f"{loss_name(loss)} {type(loss).__name__}".lower()
     return "sparse" in names or "ctc" in names.split()
 

@@ -38,7 +38,7 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
     """The block ends at the first call, which is then in the list if it is a model's. Nothing is saved in it."""
     calls: list[FitCall] = []
 
-    def stop(original: Original, owner: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def stop(original: Original, owner: object, /, *arguments: object, **keywords: object) -> None:
         before_leaving_out.get()()
         if hasattr(owner, "fit"):
             bound = inspect.signature(original).bind(owner, *arguments, **keywords)
@@ -59,7 +59,7 @@ def stopped_at_fit() -> Iterator[list[FitCall]]:
         yield calls
 
 
-def _call_on_shapes(original: Original, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _call_on_shapes(original: Original, model: keras.Model, /, *arguments: object, **keywords: object) -> object:
     def symbolic(x: Any) -> Any:
         return keras.KerasTensor(tuple(x.shape), dtype_name(x.dtype)) if _is_real(x) else x
 
@@ -73,7 +73,7 @@ def _call_on_shapes(original: Original, model: Any, /, *arguments: Any, **keywor
     return tree.map_structure(lambda y: y if y is None else _zeros(y), outputs)
 
 
-def _is_real(x: Any) -> bool:
+def _is_real(x: object) -> bool:
     return isinstance(x, np.ndarray) or bool(keras.ops.is_tensor(x))
 
 
@@ -81,7 +81,9 @@ def _zeros(like: Any) -> Any:
     return keras.ops.zeros([size or 1 for size in like.shape], dtype_name(like.dtype))
 
 
-def _predict_on_shapes(original: Original, model: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
+def _predict_on_shapes(
+    original: Original, model: keras.Model, x: Any, *arguments: object, **keywords: object
+) -> object:
     inputs = x if internals.are_arrays(x) else keras.utils.unpack_x_y_sample_weight(next(iter(x)))[0]
     return tree.map_structure(keras.ops.convert_to_numpy, model(inputs))
 

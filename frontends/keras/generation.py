@@ -50,7 +50,7 @@ def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
     sampler = vars(model)["sampler"] = type(model.sampler).from_config(model.sampler.get_config())
     loop = sampler.run_loop
 
-    def run_loop(cond: Any, body: Any, loop_vars: Any, **options: Any) -> Any:
+    def run_loop(cond: Any, body: Any, loop_vars: Any, **options: object) -> Any:
         """To the full length, whatever the tokens are."""
         caches[:] = map(spec_of, tree.flatten(loop_vars[1]))
         options["maximum_iterations"] = trips
@@ -76,7 +76,7 @@ def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
     return step
 
 
-def positions_of(model: Any) -> int:
+def positions_of(model: keras.Model) -> int:
     """The rows of its learned table of positions; 0 without one."""
     tables = (x for x in internals.all_layers(model) if type(x).__name__ == "PositionEmbedding")
     return min((int(table.sequence_length) for table in tables), default=0)

@@ -59,12 +59,12 @@ def keras_2_download() -> Hook:
     return importlib.import_module("tf_keras.src.utils.data_utils"), "get_file"
 
 
-def all_layers(layer: Any) -> list[Any]:
+def all_layers(layer: keras.Layer) -> list[Any]:
     """Itself first, and then all that it holds at any depth."""
     return list(layer._flatten_layers())
 
 
-def own_layers(layer: Any) -> list[Any]:
+def own_layers(layer: keras.Layer) -> list[Any]:
     """One level deep, with the input layer that Sequential.layers hides."""
     return list(layer._flatten_layers(include_self=False, recursive=False) if is_keras_2(layer) else layer._layers)
 
@@ -75,49 +75,49 @@ def inputs_of_calls(operation: Any, call: int | None = None) -> list[Any]:
     return [x for node in nodes for x in (node.keras_inputs if is_keras_2(operation) else node.input_tensors)]
 
 
-def origin(x: Any) -> tuple[Any, int] | None:
+def origin(x: object) -> tuple[Any, int] | None:
     """The layer or operation that made a symbolic tensor, and in which of its calls."""
     history = getattr(x, "_keras_history", None)
     return history and (history[0], history[1])
 
 
-def symbolic_inputs(model: Any) -> Any:
+def symbolic_inputs(model: keras.Model) -> Any:
     """As nested in the model's definition. None for a subclassed model."""
     inner = getattr(model, "_functional", None) or model  # a Sequential model wraps a Functional one
     return getattr(inner, "_nested_inputs" if is_keras_2(model) else "_inputs_struct", None)
 
 
-def symbolic_outputs(model: Any) -> Any:
+def symbolic_outputs(model: keras.Model) -> Any:
     return getattr(model, "_nested_outputs" if is_keras_2(model) else "_outputs_struct", None)
 
 
-def shapes_built_for(layer: Any) -> Any:
+def shapes_built_for(layer: keras.Layer) -> Any:
     if is_keras_2(layer):
         shape = layer._build_input_shape
         return tuple(shape) if isinstance(shape, sys.modules["tensorflow"].TensorShape | tuple) else None
     return next(iter((layer._build_shapes_dict or {}).values()), None)
 
 
-def is_compiled(model: Any) -> bool:
+def is_compiled(model: keras.Model) -> bool:
     return bool(getattr(model, "_is_compiled" if is_keras_2(model) else "compiled", False))
 
 
-def compile_options(model: Any) -> dict[str, Any]:
+def compile_options(model: keras.Model) -> dict[str, Any]:
     """What `compile` was last given. It is the model's own record."""
     saved = getattr(model, "_compile_config", None)
     return saved.config if saved else {}
 
 
-def jit_setting(model: Any) -> object:
+def jit_setting(model: keras.Model) -> object:
     """As stored, without the property's conversion."""
     return getattr(model, "_jit_compile", None)
 
 
-def set_jit(model: Any, setting: object) -> None:
+def set_jit(model: keras.Model, setting: object) -> None:
     vars(model)["_jit_compile"] = setting
 
 
-def loss_method(model: Any) -> str:
+def loss_method(model: keras.Model) -> str:
     return "compute_loss" if is_keras_2(model) else "_compute_loss"
 
 
@@ -145,18 +145,18 @@ def set_layer_numbers(numbers: object) -> None:
     thread_state()[LAYER_NUMBERS] = copy.copy(numbers)
 
 
-def slots_for(optimizer: Any, weight: Any) -> list[Any]:
+def slots_for(optimizer: keras.Optimizer, weight: object) -> list[Any]:
     """One of Keras's own optimizers keeps each kind of slot in a list, with an entry for each weight."""
     at, count = optimizer._get_variable_index(weight), len(optimizer._trainable_variables)
     kinds = (x for name, x in vars(optimizer).items() if name not in ("_variables", "_trainable_variables"))
     return [x[at] for x in kinds if isinstance(x, list) and len(x) == count and isinstance(x[at], keras.Variable)]
 
 
-def forget_metrics(model: Any) -> None:
+def forget_metrics(model: keras.Model) -> None:
     model._compile_metrics = None
 
 
-def build_for(model: Any, batch: Any, with_slots: bool) -> None:
+def build_for(model: keras.Model, batch: object, with_slots: bool) -> None:
     """Makes the weights and metrics, as `fit` does first."""
     optimizer = model.optimizer
     vars(model)["optimizer"] = optimizer if with_slots else None
@@ -166,32 +166,32 @@ def build_for(model: Any, batch: Any, with_slots: bool) -> None:
         vars(model)["optimizer"] = optimizer
 
 
-def set_value(variable: Any, value: Any) -> None:
+def set_value(variable: keras.Variable, value: object) -> None:
     """Without converting it."""
     variable._value = value
 
 
-def raw_value(variable: Any) -> Any:
+def raw_value(variable: keras.Variable) -> Any:
     return variable._value
 
 
 def variable_class_without_storage(value_of: Callable[[Any], Any]) -> type:
     """For an existing variable to take on. Reading asks `value_of`, and writing does nothing outside a traced step."""
 
-    def assign(variable: Any, value: Any) -> Any:
+    def assign(variable: keras.Variable, value: object) -> Any:
         return keras.Variable.assign(variable, value) if in_stateless_scope() else value
 
     return type("Variable", (keras.Variable,), {"_value": property(value_of, lambda *_: None), "assign": assign})
 
 
-def quantizable_weights(layer: Any) -> list[Any]:
+def quantizable_weights(layer: keras.Layer) -> list[Any]:
     """The floating-point tables and kernels that `quantize` would replace, the main one first."""
     found = (vars(layer).get(name) for name in ("_kernel", "_embeddings", "reverse_embeddings"))
     return [x for x in found if isinstance(x, keras.Variable) and hasattr(layer, "lora_rank") and "float" in x.dtype]
 
 
 @contextlib.contextmanager
-def in_miniature(variable: Any) -> Iterator[None]:
+def in_miniature(variable: keras.Variable) -> Iterator[None]:
     """For a while, it is a real variable of at most two elements each way."""
     kind, state = type(variable), dict(vars(variable))
     small = keras.Variable("ones", [min(size, 2) for size in variable.shape], variable.dtype, name=variable.name)
@@ -231,18 +231,18 @@ def torch_cudnn_rnn(cell: str, arguments: tuple[Any, ...]) -> Any:
     )
 
 
-def settle_layout(variable: Any) -> None:
+def settle_layout(variable: keras.Variable) -> None:
     """As making its value would. The optimizer's slots copy that layout."""
     variable._initialize_layout()
 
 
-def layout_of(variable: Any, distribution: Any) -> tuple[str | None, ...]:
+def layout_of(variable: keras.Variable, distribution: Any) -> tuple[str | None, ...]:
     """The mesh's axis for each dimension. An optimizer's slot has those of its weight."""
     layout = getattr(variable, "_layout", None) or distribution.get_variable_layout(variable)
     return tuple(layout.spec if hasattr(layout, "spec") else getattr(layout, "axes", ()))  # Keras 3.13 keeps JAX's own
 
 
-def follow_copies(optimizer: Any, ids: dict[int, int]) -> None:
+def follow_copies(optimizer: keras.Optimizer, ids: dict[int, int]) -> None:
     """Outside TensorFlow an optimizer knows its variables by their ids. `ids` has those of their copies."""
     for name, known in vars(optimizer).items():
         if type(known) is set:
@@ -257,16 +257,16 @@ def is_tracing() -> bool:
     return in_graph or global_state.get_global_attribute("symbolic_scope") is not None
 
 
-def output_spec(model: Any, inputs: Any) -> Any:
+def output_spec(model: keras.Model, inputs: object) -> Any:
     return backend.compute_output_spec(model, inputs)
 
 
-def call_takes(layer: Any, argument: str) -> bool:
+def call_takes(layer: keras.Layer, argument: str) -> bool:
     """For "training" and "mask"."""
     return bool(getattr(layer, f"_call_has_{argument}_arg"))
 
 
-def retype_variables(layer: Any, dtype: str) -> None:
+def retype_variables(layer: keras.Layer, dtype: str) -> None:
     """Normalisation layers keep float32 variables, which they do not cast, under a half-precision policy."""
     for variable in layer._trainable_variables + layer._non_trainable_variables:
         if variable._autocast and variable.dtype == layer.variable_dtype != dtype:
@@ -274,11 +274,11 @@ def retype_variables(layer: Any, dtype: str) -> None:
             variable._initialize_with_initializer(keras.initializers.Zeros())
 
 
-def are_arrays(data: Any) -> bool:
+def are_arrays(data: object) -> bool:
     return bool(array_data_adapter.can_convert_arrays(data))
 
 
-def as_fit_reads(*data: Any, **options: Any) -> Any:
+def as_fit_reads(*data: object, **options: object) -> Any:
     """The batches that `fit` makes of x, y and sample weights."""
     adapter = data_adapters.get_data_adapter(*data, **options)
     return adapter.get_tf_dataset() if keras_backend().has_graph_mode else adapter.get_numpy_iterator()

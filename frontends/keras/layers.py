@@ -27,7 +27,7 @@ class Layers:
         self._records: dict[int, Layer] = {}  # by the id of a member
         self._owners: dict[int, str] = {}  # by the id of a variable
 
-    def add(self, model: Any) -> None:
+    def add(self, model: keras.Model) -> None:
         found = [(path, member) for path, member in _named_layers(model) if id(member) not in self._records]
         uses = Counter([*(member.name for _, member in found), *(layer.name for layer in self.layers)])
         for path, member in found:
@@ -49,17 +49,17 @@ class Layers:
         noted.members, noted.layers = [], layers
         return noted
 
-    def record_of(self, member: Any) -> Layer | None:
+    def record_of(self, member: object) -> Layer | None:
         return self._records.get(id(member))
 
-    def owner(self, variable: Any) -> str:
+    def owner(self, variable: object) -> str:
         return self._owners.get(id(variable), "")
 
     def forget_outputs(self) -> None:
         for layer in self.layers:
             layer.output_bytes, layer.output_shape = 0, None
 
-    def mark_calls(self, model: Any, scope: Scope) -> None:
+    def mark_calls(self, model: keras.Model, scope: Scope) -> None:
         """Adds a model, and changes it to run its layers, loss, metrics and optimizers each in a scope."""
         self.add(model)
         for member, layer in zip(self.members, self.layers, strict=True):
@@ -71,7 +71,7 @@ class Layers:
         for optimizer in optimizers_of(model):
             _scoped(optimizer, "apply", functools.partial(scope, role="optimizer"))
 
-    def _link(self, member: Any) -> None:
+    def _link(self, member: object) -> None:
         sources: dict[str, None] = {}
         pending, seen = internals.inputs_of_calls(member), set()
         for x in pending:  # through bare operations, such as the + of a residual connection
@@ -86,17 +86,17 @@ class Layers:
         self._records[id(member)].fed_by = tuple(sources)
 
 
-def traced_sampler(model: Any) -> Any:
+def traced_sampler(model: keras.Model) -> Any:
     """The one that was made for tracing a generation, and that may therefore be changed."""
     sampler = vars(model).get("sampler")
     return sampler if "run_loop" in getattr(sampler, "__dict__", ()) else None
 
 
-def _scoped(owner: Any, method: str, scope: Scope, layer: Layer | None = None) -> None:
+def _scoped(owner: object, method: str, scope: Scope, layer: Layer | None = None) -> None:
     original = getattr(owner, method)
 
     @functools.wraps(original)
-    def scoped(*arguments: Any, **keywords: Any) -> Any:
+    def scoped(*arguments: object, **keywords: object) -> Any:
         with scope():
             outputs = original(*arguments, **keywords)
         if layer:
@@ -106,7 +106,7 @@ def _scoped(owner: Any, method: str, scope: Scope, layer: Layer | None = None) -
     vars(owner)[method] = scoped
 
 
-def note_outputs(layer: Layer, outputs: Any) -> None:
+def note_outputs(layer: Layer, outputs: object) -> None:
     for y in tree.flatten(outputs):
         if hasattr(y, "dtype") and _is_sized(y.shape):
             layer.output_bytes += byte_size(tuple(y.shape), dtype_name(y.dtype))
@@ -125,16 +125,16 @@ def is_model(item: object) -> bool:
     return isinstance(item, internals.keras_of(item).Model)
 
 
-def _is_stock(layer: Any) -> bool:
+def _is_stock(layer: keras.Layer) -> bool:
     return type(layer).__module__.startswith(("keras.", "tf_keras."))
 
 
-def _variables(layer: Any) -> list[Any]:
+def _variables(layer: keras.Layer) -> list[Any]:
     """Keras 2 refuses to list those of a model that is not built yet."""
     return list(layer.variables) if layer.built or not internals.is_keras_2(layer) else []
 
 
-def _named_layers(model: Any) -> Iterator[tuple[str, Any]]:
+def _named_layers(model: keras.Model) -> Iterator[tuple[str, Any]]:
     """The model, then each layer that its author wrote down. Keras's own layers are not opened."""
     seen: set[int] = set()
     pending = [(model.name, model)]
@@ -148,19 +148,19 @@ def _named_layers(model: Any) -> Iterator[tuple[str, Any]]:
                 pending += [(f"{path}/{part.name}", part) for part in reversed(parts) if _is_layer(part)]
 
 
-def _parts(layer: Any) -> list[Any]:
+def _parts(layer: keras.Layer) -> list[Any]:
     listed = isinstance(layer, keras.Model) and not isinstance(layer, keras.Sequential)
     return list(layer.layers if listed else internals.own_layers(layer))
 
 
-def _record(name: str, layer: Any) -> Layer:
+def _record(name: str, layer: keras.Layer) -> Layer:
     record = Layer(name, type(layer).__name__, config=_config(layer))
     record.wraps = type(layer.layer).__name__ if type(layer) is internals.keras_of(layer).layers.TimeDistributed else ""
     record.unrolled = bool(type(layer) is keras.layers.TimeDistributed or record.config.get("unroll"))
     return record
 
 
-def _config(layer: Any) -> dict[str, object]:
+def _config(layer: keras.Layer) -> dict[str, object]:
     """The plain arguments of one of Keras's layers; those of the layer inside a wrapper are under "inner"."""
     facts: dict[str, object] = {"trainable": layer.trainable, "dtype": layer.dtype_policy.name}
     if _is_stock(layer) and not is_model(layer) and type(layer).__name__ != "Lambda":
@@ -170,7 +170,7 @@ def _config(layer: Any) -> dict[str, object]:
     return facts
 
 
-def _arguments(layer: Any) -> dict[str, Any]:
+def _arguments(layer: keras.Layer) -> dict[str, Any]:
     try:
         return dict(layer.get_config())
     except (NotImplementedError, TypeError, ValueError):  # Keras cannot serialise one, which does not hinder tracing

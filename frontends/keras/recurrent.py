@@ -12,7 +12,7 @@ from floodmark.frontends.keras.layers import Layers
 Accepts = Callable[[Any, Any], bool]  # whether the backend hands cuDNN this activation with this gate
 
 
-def are_the_defaults(activation: Any, gate: Any) -> bool:
+def are_the_defaults(activation: object, gate: object) -> bool:
     return (activation, gate) == (keras.activations.tanh, keras.activations.sigmoid)
 
 
@@ -26,7 +26,7 @@ def recurrent_layers(layers: Layers) -> dict[Any, Layer]:
     }
 
 
-def obstacles_at_creation(layer: Any, accepts: Accepts) -> list[str]:
+def obstacles_at_creation(layer: keras.Layer, accepts: Accepts) -> list[str]:
     """The arguments that rule cuDNN out, as they would be written. Recurrent dropout does so only in a call."""
     cell, tanh, sigmoid = layer.cell, keras.activations.tanh, keras.activations.sigmoid
     accepted = {
@@ -40,7 +40,7 @@ def obstacles_at_creation(layer: Any, accepts: Accepts) -> list[str]:
     return [argument for argument, is_accepted in accepted.items() if not is_accepted]
 
 
-def obstacles_to_cudnn(layer: Any, accepts: Accepts = are_the_defaults) -> list[str]:
+def obstacles_to_cudnn(layer: keras.Layer, accepts: Accepts = are_the_defaults) -> list[str]:
     dropout = layer.cell.recurrent_dropout
     return obstacles_at_creation(layer, accepts) + ([f"recurrent_dropout={dropout}"] if dropout else [])
 
@@ -51,5 +51,5 @@ def note_obstacles(recurrent: dict[Any, Layer], obstacles_of: Callable[[Any], li
             record.config = {**record.config, "without_cudnn": " and ".join(obstacles)}
 
 
-def _name(function: Any) -> str:
+def _name(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))

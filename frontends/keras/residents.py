@@ -39,7 +39,7 @@ def _path(variable: Any) -> str:
     return str(getattr(variable, "path", None) or variable.name.removesuffix(":0"))
 
 
-def batch_tensors(data: Any, layers: set[str]) -> list[Tensor]:
+def batch_tensors(data: object, layers: set[str]) -> list[Tensor]:
     parts = data if isinstance(data, tuple) else (data,)
     tensors = []
     for part_name, part in zip(("input", "labels", "sample_weights"), parts, strict=False):

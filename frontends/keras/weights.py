@@ -19,7 +19,7 @@ def weightless(allowance: int, leave_out: Callable[[Any], None]) -> Iterator[lis
     absent: list[Any] = []
     real = Allowance(allowance)
 
-    def initialize(original: Original, variable: Any, initializer: Any) -> None:
+    def initialize(original: Original, variable: keras.Variable, initializer: object) -> None:
         shape = tuple(variable.shape)
         if real.leaves_out(prod(shape), byte_size(shape, variable.dtype)):
             leave_out(variable)
@@ -31,7 +31,7 @@ def weightless(allowance: int, leave_out: Callable[[Any], None]) -> Iterator[lis
         yield absent
 
 
-def ensure_built(model: Any, data: Any) -> None:
+def ensure_built(model: keras.Model, data: object) -> None:
     """From the shapes of a batch alone."""
     if not model.built:
         inputs = data[0] if type(data) is tuple else data
@@ -42,7 +42,7 @@ def ensure_built(model: Any, data: Any) -> None:
 def variables_made() -> Iterator[set[int]]:
     made: set[int] = set()
 
-    def note(original: Original, variable: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def note(original: Original, variable: keras.Variable, /, *arguments: object, **keywords: object) -> None:
         made.add(id(variable))
         original(variable, *arguments, **keywords)
 

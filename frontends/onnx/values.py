@@ -63,7 +63,7 @@ def _reference(node: Node, inputs: Sequence[Fact], schema: onnx.defs.OpSchema, o
         raise ValueError from error
 
 
-def _slice(node: Node, shape: Any, data: Array, *bounds: Any) -> Array:
+def _slice(node: Node, shape: object, data: Array, *bounds: object) -> Array:
     given: list[Any] = (
         [*bounds, None, None] if bounds else [node.attrs.get(key) for key in ("starts", "ends", "axes", "steps")]
     )

@@ -96,7 +96,7 @@ def _python_path(scratch: Scratch, environment: Any) -> str:
 def _keep_in_environments(scratch: Scratch) -> None:
     """A program may set PYTHONPATH, or give a child an environment of its own."""
 
-    def start(original: Original, /, *arguments: Any, env: Any = None, **options: Any) -> None:
+    def start(original: Original, /, *arguments: object, env: Any = None, **options: object) -> None:
         given = os.environ if env is None else env
         original(*arguments, env={**given, "PYTHONPATH": _python_path(scratch, given)}, **options)
 

@@ -36,11 +36,11 @@ class Compiler:
         self.unreached |= rewriter.calls if is_main else {}
         return compile(tree, filename, "exec", dont_inherit=True)
 
-    def reach(self, place: tuple[str, int], method: Any) -> Any:
+    def reach(self, place: tuple[str, int], method: object) -> Any:
         self.unreached.pop(Place(*place), None)
         return method
 
-    def _import(self, original: Original, loader: Any, name: str) -> Any:
+    def _import(self, original: Original, loader: Any, name: str) -> object:
         path = loader.get_filename(name)
         return self.compile(loader.get_data(path), path) if is_users(path) else original(loader, name)
 

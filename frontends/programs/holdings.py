@@ -26,13 +26,15 @@ class Holdings:
         optimizers = (((cls, "__init__"), self._optimizers) for cls in optimizer_classes)
         for hook, found in (((layer_class, "add_weight"), self._layers), *optimizers):
 
-            def note(original: Original, owner: Any, *arguments: Any, found: Any = found, **options: Any) -> Any:
+            def note(
+                original: Original, owner: Any, *arguments: object, found: Any = found, **options: object
+            ) -> object:
                 found[id(owner)] = owner
                 return original(owner, *arguments, **options)
 
             wrap(hook, note)
 
-    def add_result(self, array: Any, tensor: Tensor) -> None:
+    def add_result(self, array: object, tensor: Tensor) -> None:
         self._results = [
             *((kept, old) for kept, old in self._results if kept() is not None),
             (weakref.ref(array), tensor),

@@ -43,7 +43,7 @@ class Loops:
                     return
 
     def _skim(
-        self, run: "_Run", iterable: Any, items: Iterator[Any], done: int, largest: int, telling: set[int]
+        self, run: "_Run", iterable: object, items: Iterator[Any], done: int, largest: int, telling: set[int]
     ) -> Iterator[Any]:
         """Of the remaining items: the last, those at which a condition may turn, and any that is larger than before."""
         length, pile = length_of(iterable), run.pile()

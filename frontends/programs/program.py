@@ -110,7 +110,7 @@ class Program:
 def _changes_made_already() -> Iterator[None]:
     """A cell that is replayed finds the folders that it has made, and misses the files that it has deleted or moved."""
 
-    def change(original: Original, /, *arguments: Any, **options: Any) -> None:
+    def change(original: Original, /, *arguments: object, **options: object) -> None:
         with contextlib.suppress(FileExistsError, FileNotFoundError):
             original(*arguments, **options)
 

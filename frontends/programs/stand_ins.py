@@ -47,26 +47,26 @@ class LargeZeros(np.ndarray[Any, Any]):
 
     argmin = argmax
 
-    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
+    def astype(self, dtype: object, *arguments: object, **options: object) -> Any:
         return array(self.shape, dtype)
 
-    def copy(self, order: Any = "C") -> Any:
+    def copy(self, order: object = "C") -> Any:
         return self
 
-    def flatten(self, order: Any = "C") -> Any:
+    def flatten(self, order: object = "C") -> Any:
         return array((self.size,), self.dtype)
 
     ravel = flatten
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         """Its values mean nothing anyway."""
 
-    def tofile(self, fid: Any, *arguments: Any, **options: Any) -> None:
+    def tofile(self, fid: Any, *arguments: object, **options: object) -> None:
         """Leaves a hole, which reads as zeros and takes no room."""
         with open(fid, "wb") if isinstance(fid, str | os.PathLike) else contextlib.nullcontext(fid) as file:  # noqa: PTH123
             file.truncate(file.seek(self.nbytes, os.SEEK_CUR))
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return array, (self.shape, self.dtype)
 
     def _reduced(self, like: Any, axis: int | Sequence[int] | None, keepdims: object) -> Any:
@@ -78,7 +78,7 @@ class LargeZeros(np.ndarray[Any, Any]):
         return Ended(f"numpy.{function} would work on {format_bytes(self.nbytes)} of stand-ins")
 
 
-def _first_row(x: Any) -> Any:
+def _first_row(x: object) -> Any:
     return np.asarray(x[:1]) if isinstance(x, LargeZeros) else x
 
 

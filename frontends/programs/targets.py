@@ -153,7 +153,7 @@ class Target:
                 " ".join([f"{self._job.path} failed{self._program.failure}", *(f"({x})" for x in notes)])
             )
 
-    def _model_builder(self, model: Any) -> Callable[[Settings], Built]:
+    def _model_builder(self, model: object) -> Callable[[Settings], Built]:
         return lambda _: Built(model if backend_owning(model) else copy_of(model))
 
     def _only_model(self) -> Any:

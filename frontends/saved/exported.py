@@ -21,7 +21,7 @@ _REACH_OUTSIDE = ("File", "PyFunc", "ImmutableConst", "Save", "Restore", "Print"
 
 
 class Exported(keras.layers.Layer):  # type: ignore[misc]
-    def __init__(self, function: Any, captures: list[Any]) -> None:
+    def __init__(self, function: object, captures: list[Any]) -> None:
         """Each capture is a constant's value or a variable's description."""
         super().__init__(name="serving_function", autocast=False)
         held = [self._variable(item) if hasattr(item, "trainable") else item for item in captures]
@@ -36,7 +36,7 @@ class Exported(keras.layers.Layer):  # type: ignore[misc]
         shape, dtype = tf.TensorShape(saved.shape).as_list(), tf.as_dtype(saved.dtype).name
         return self.add_weight(shape, "zeros", dtype, trainable=False, autocast=False)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: object) -> Any:
         return self.apply(keras.tree.flatten(inputs))
 
 
@@ -73,7 +73,7 @@ def _read(path: Path) -> Any:
         raise FloodmarkError(f"{path} is damaged or cut short. Save or download it again.") from None
 
 
-def _children(node: Any) -> dict[str, int]:
+def _children(node: tf.compat.v1.NodeDef) -> dict[str, int]:
     return {child.local_name: child.node_id for child in node.children}
 
 
@@ -95,7 +95,7 @@ def _reachable(library: Any, entry: str, trust: bool) -> Any:
     return kept
 
 
-def _capture(node: Any, graph: Any) -> Any:
+def _capture(node: tf.compat.v1.NodeDef, graph: Any) -> Any:
     kind = node.WhichOneof("kind")
     if kind == "variable":
         return node.variable

@@ -64,7 +64,7 @@ class Reviver:
             arguments["name"] = arguments["name"].replace("/", "_")
         return arguments
 
-    def _value(self, value: Any) -> Any:
+    def _value(self, value: object) -> Any:
         value = untagged(value)
         if not isinstance(value, dict) or "class_name" not in value:
             return value
@@ -79,7 +79,7 @@ class Reviver:
         return self._custom[kind](**config) if kind in self._custom and "name" not in config else self.layer(value)
 
 
-def untagged(value: Any) -> Any:
+def untagged(value: object) -> Any:
     """Without the tags by which JSON stood for tuples, shapes, slices and arrays."""
     if isinstance(value, list):
         return [untagged(item) for item in value]
@@ -99,7 +99,7 @@ def untagged(value: Any) -> Any:
     return {key: untagged(item) for key, item in value.items()}
 
 
-def named(module: Any, name: str) -> Any:
+def named(module: object, name: str) -> Any:
     """A class or function of a Keras module, but not its means of loading others."""
     found = getattr(module, name, None)
     if not callable(found) or name.startswith("_") or name in ("get", "serialize", "deserialize"):

@@ -60,7 +60,7 @@ class LegacyLoader:
             config, {name for name, (layer, _) in waiting.items() if isinstance(layer, keras.Model)}
         )
 
-        def resolve(name: str, call: int, output: Any) -> Any:
+        def resolve(name: str, call: int, output: object) -> Any:
             if name == _CONSTANT:
                 return output
             if call - first_call.get(name, 0) >= len(results[name]):
@@ -82,7 +82,7 @@ class LegacyLoader:
         return keras.Model(inputs, outputs, name=config.get("name"))
 
 
-def _batch_shape(config: Any) -> Any:
+def _batch_shape(config: object) -> Any:
     return untagged(config.get("batch_input_shape") or config.get("batch_shape")) if isinstance(config, dict) else None
 
 
@@ -96,7 +96,7 @@ def _first_calls(config: Config, nested: set[str]) -> dict[str, int]:
     """Most nested models count their own definition as call 0."""
     first: dict[str, int] = {}
 
-    def note(name: str, call: int, _: Any) -> None:
+    def note(name: str, call: int, _: object) -> None:
         if name in nested:
             first[name] = min(call, first.get(name, 1))
 
@@ -104,7 +104,7 @@ def _first_calls(config: Config, nested: set[str]) -> dict[str, int]:
     return first
 
 
-def _call(layer: Any, node: Any, resolve: Resolve) -> Any:
+def _call(layer: keras.Layer, node: object, resolve: Resolve) -> Any:
     if isinstance(node, dict) and "args" in node:  # Keras 3
         return layer(*_resolved(node["args"], resolve), **_resolved(node["kwargs"], resolve))
     first = _unwrapped(_resolved(node, resolve))
@@ -123,7 +123,7 @@ def _keywords(node: Any, resolve: Resolve) -> Config:
     return dict(_resolved(node[3], resolve)) if len(node) > 3 else {}
 
 
-def _is_reference(value: Any) -> bool:
+def _is_reference(value: object) -> bool:
     if not isinstance(value, list | tuple) or len(value) not in (3, 4):
         return False
     return isinstance(value[0], str) and isinstance(value[1], int)
@@ -142,5 +142,5 @@ def _resolved(value: Any, resolve: Resolve) -> Any:
     return type(value)(_resolved(item, resolve) for item in value) if isinstance(value, list | tuple) else value
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: object) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value

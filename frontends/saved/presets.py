@@ -85,7 +85,7 @@ def _task(hub: Any, preset: str, saved: dict[str, Any]) -> Any:
     return language_model(backbone, preprocessor=None) if language_model else backbone
 
 
-def _usual_length(model: Any, task: dict[str, Any]) -> int:
+def _usual_length(model: object, task: dict[str, Any]) -> int:
     import inspect
 
     from floodmark.frontends.keras.generation import positions_of

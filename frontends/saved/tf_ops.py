@@ -64,7 +64,7 @@ def _function(name: str) -> Any:
     return reduce(getattr, name.split("."), sys.modules["tensorflow"])
 
 
-def _index(spec: Any) -> Any:
+def _index(spec: object) -> Any:
     if isinstance(spec, dict):
         return slice(spec["start"], spec["stop"], spec["step"])
     return tuple(map(_index, spec)) if isinstance(spec, list | tuple) else spec

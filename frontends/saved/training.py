@@ -89,7 +89,7 @@ def _by_name(name: str, module: Any) -> str:
     return name
 
 
-def _one_level(metrics: Any) -> Any:
+def _one_level(metrics: object) -> Any:
     """Keras 2 saved a list for each output, even of a model with one."""
     return metrics[0] if isinstance(metrics, list) and len(metrics) == 1 and isinstance(metrics[0], list) else metrics
 

@@ -85,7 +85,7 @@ class _Assembler:
         inner = [self._layer(call, spec.inner, step_shapes, None)] if spec.inner else []
         return getattr(keras.layers, spec.type)(*inner, name=name, **spec.options)
 
-    def _check(self, call: Call, layer: Any, shape: tuple[int, ...]) -> None:
+    def _check(self, call: Call, layer: keras.Layer, shape: tuple[int, ...]) -> None:
         planned, params = call.layer, _count(layer.weights)
         if params != planned.params:
             self.warnings.append(f"{planned.name} has {params:,} parameters here, and {planned.params:,} as printed.")
@@ -96,7 +96,7 @@ class _Assembler:
             )
 
 
-def _call(layer: Any, spec: Spec, arguments: list[Any]) -> Any:
+def _call(layer: keras.Layer, spec: Spec, arguments: list[Any]) -> Any:
     if spec.type == "MultiHeadAttention":
         return layer(arguments[0], arguments[min(1, len(arguments) - 1)])
     if spec.type != "TimeDistributed" and spec.core.type in RECURRENT:
@@ -104,7 +104,7 @@ def _call(layer: Any, spec: Spec, arguments: list[Any]) -> Any:
     return layer(arguments if spec.type in JOINING else _unwrapped(arguments))
 
 
-def _freeze(layer: Any, planned: Layer) -> None:
+def _freeze(layer: keras.Layer, planned: Layer) -> None:
     """All of a layer, or the first layers of a nested model."""
     if not planned.frozen or planned.spec.type == STAND_IN:
         return

@@ -15,7 +15,9 @@ _MOST_WEIGHTS = 16  # arrays; an optimizer's temporaries are as large as the lar
 class StandIn(keras.layers.Layer):  # type: ignore[misc]
     """Has `params` weights, keeps `tensors` tensors of `spread` times its largest end, and gives `shapes`."""
 
-    def __init__(self, shapes: list[Dims], params: int, frozen: int, tensors: int, spread: int, **options: Any) -> None:
+    def __init__(
+        self, shapes: list[Dims], params: int, frozen: int, tensors: int, spread: int, **options: object
+    ) -> None:
         super().__init__(**options)
         self.shapes, self.tensors, self.spread = tuple(shapes), tensors, spread
         parts = max(1, min(tensors // 2, _MOST_WEIGHTS))
@@ -23,11 +25,11 @@ class StandIn(keras.layers.Layer):  # type: ignore[misc]
             for part in range(min(parts, count)):
                 self.add_weight((len(range(part, count, parts)),), "zeros", trainable=trainable)
 
-    def compute_output_spec(self, inputs: Any) -> Any:
+    def compute_output_spec(self, inputs: object) -> Any:
         first = keras.tree.flatten(inputs)[0]
         return [keras.KerasTensor((first.shape[0], *self._sized(s, first)), self.compute_dtype) for s in self.shapes]
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: object) -> Any:
         flat = [ops.cast(x, self.compute_dtype) for x in keras.tree.flatten(inputs)]
         batch, shapes = ops.shape(flat[0])[0], [self._sized(shape, flat[0]) for shape in self.shapes]
         value = sum(map(_mean, flat)) + sum(ops.mean(weight) for weight in self.weights)
@@ -52,5 +54,5 @@ def _mean(x: Any) -> Any:
     return ops.mean(x, axis=list(range(1, len(x.shape)))) if len(x.shape) > 1 else x
 
 
-def _spread(value: Any, batch: Any, shape: tuple[int, ...]) -> Any:
+def _spread(value: object, batch: object, shape: tuple[int, ...]) -> Any:
     return ops.broadcast_to(ops.reshape(value, (-1, *(1,) * len(shape))), (batch, *shape))

@@ -40,7 +40,7 @@ def thread_muted() -> Iterator[None]:
 
 
 class _OthersOnly:
-    def __init__(self, real: Any) -> None:
+    def __init__(self, real: object) -> None:
         self.real, self.sink = real, io.TextIOWrapper(io.BytesIO(), encoding="utf-8", errors="replace")
         self.thread: int | None = threading.get_ident()
 

@@ -27,7 +27,7 @@ class _Builtin(functools.partial[Any]):
 def wrap(hook: Hook, wrapper: Wrapper) -> None:
     (owner, name), original = hook, getattr(*hook)
 
-    def function(*arguments: Any, **keywords: Any) -> Any:
+    def function(*arguments: object, **keywords: object) -> Any:
         return wrapper(original, *arguments, **keywords)
 
     is_builtin = inspect.ismodule(owner) and (inspect.isbuiltin(original) or isinstance(original, _Builtin))
@@ -47,7 +47,7 @@ def skip(hook: Hook, result: object = None) -> None:
 def when_imported(module: str, name: str, wrapper: Wrapper) -> None:
     """Wraps a library's function, such as "File.__init__", if the program imports a version that has it."""
 
-    def install(owner: Any) -> None:
+    def install(owner: object) -> None:
         *owners, last = name.split(".")
         for each in owners:
             owner = getattr(owner, each, None)
@@ -63,7 +63,7 @@ def wrapped_here(hook: Hook, wrapper: Wrapper) -> Iterator[None]:
     (owner, name), thread = hook, threading.get_ident()
     own = vars(owner).get(name)
 
-    def dispatch(original: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def dispatch(original: Any, /, *arguments: object, **keywords: object) -> object:
         if threading.get_ident() == thread:
             return wrapper(original, *arguments, **keywords)
         return original(*arguments, **keywords)

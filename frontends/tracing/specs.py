@@ -21,7 +21,7 @@ def spec_of(array: Any, name: str | None = None) -> Spec:
     return Spec(tuple(array.shape), dtype_name(array.dtype), name)
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: object) -> str:
     dtype = np.dtype(dtype) if isinstance(dtype, type) else dtype
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 

@@ -12,12 +12,12 @@ from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.runtimes.tensorflow import demands
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
-from floodmark.analyzer.schedule.execution import Execution
+from floodmark.analyzer.schedule.execution import Execution, OpByOp
 from floodmark.analyzer.schedule.scheduler import in_order
 from floodmark.analyzer.settings import Settings
 
 
-class TensorFlowEager:
+class TensorFlowEager(OpByOp):
     def __init__(self, step: Step, settings: Settings) -> None:
         ops: list[Op] = []
         for op in step.graph.ops:
@@ -29,12 +29,6 @@ class TensorFlowEager:
         graph = Graph(ops, step.graph.inputs, step.graph.outputs)
         self._graph = plan(graph, settings.card, settings.spread.gpus or 1, is_optimized=False)
         self._executor = Executor(self._graph, settings.compute_device)
-
-    def planned(self) -> Graph:
-        return self._graph
-
-    def spare_bytes(self) -> int:
-        return 0
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         spread, notes = self._executor.run(in_order(self._graph, order)), assumptions(self._graph, self._card)

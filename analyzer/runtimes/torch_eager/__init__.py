@@ -10,23 +10,17 @@ from floodmark.analyzer.graph.verify import apply_rule
 from floodmark.analyzer.memory.allocator import replay
 from floodmark.analyzer.runtimes.onnxruntime import cuda
 from floodmark.analyzer.runtimes.onnxruntime.control import plan_control_flow
-from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.execution import Demand, Execution, OpByOp
 from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
 
 
-class TorchEager:
+class TorchEager(OpByOp):
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card = settings.card
         plan_control_flow(step.graph)
         self._graph = cuda.split(step.graph, fetch_outputs=False) if settings.card else step.graph
         apply_rule(_add_scratch, self._graph.walk())
-
-    def planned(self) -> Graph:
-        return self._graph
-
-    def spare_bytes(self) -> int:
-        return 0
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         timeline, demands = simulate(in_order(self._graph, order)), {}

@@ -12,7 +12,7 @@ from floodmark.analyzer.hardware.devices import GPU, HOST, Card
 from floodmark.analyzer.memory.host import CUDA_LIBRARIES
 from floodmark.analyzer.runtimes.torch_eager import kernels
 from floodmark.analyzer.runtimes.torch_eager.allocator import needed_bytes
-from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.execution import Demand, Execution, OpByOp
 from floodmark.analyzer.schedule.scheduler import in_order, simulate
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import KIB, MIB
@@ -21,7 +21,7 @@ _UNCERTAINTY = 0.1
 _ANYWHERE = Kernel()
 
 
-class TracedTorch:
+class TracedTorch(OpByOp):
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._draws_weights = settings.card, step.origin.framework == "keras"
         self._process = step.host.process_bytes + CUDA_LIBRARIES * bool(settings.card)
@@ -32,12 +32,6 @@ class TracedTorch:
             graph = place(graph, GPU, lambda op: _ANYWHERE)
         self._graph = _with_holds(graph)
         apply_rule(_plan, self._graph.ops)
-
-    def planned(self) -> Graph:
-        return self._graph
-
-    def spare_bytes(self) -> int:
-        return 0
 
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         timeline, card = simulate(in_order(self._graph, order)), self._card

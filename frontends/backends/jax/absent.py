@@ -15,17 +15,17 @@ class Absent(jax.ShapeDtypeStruct):  # type: ignore[misc]
 
     variable: Any = None  # the one whose value it is
 
-    def of(self, variable: Any) -> "Absent":
+    def of(self, variable: object) -> "Absent":
         self.__dict__["variable"] = variable  # the base class lets no attribute change
         return self
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
         return np.zeros(self.shape, dtype or self.dtype)  # its pages take no RAM until they are written
 
     def __jax_array__(self) -> Any:
         return jnp.zeros(self.shape, self.dtype) if is_tracing() else self._refuse()
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *arguments: object) -> NoReturn:
         raise AbsentWeight("an array that was left out is used outside jax.jit")
 
     @property

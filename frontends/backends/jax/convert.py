@@ -49,11 +49,11 @@ class Converter:
         self._ops: list[Op] = []
         self._context = _Context()
 
-    def convert(self, closed: Any, inputs: list[Tensor]) -> Graph:
+    def convert(self, closed: object, inputs: list[Tensor]) -> Graph:
         outputs = self._call(closed, inputs)
         return Graph(self._ops, inputs, outputs)
 
-    def add(self, kind: str, inputs: Sequence[Tensor], like: Sequence[Any], **attrs: Any) -> Op:
+    def add(self, kind: str, inputs: Sequence[Tensor], like: Sequence[Any], **attrs: object) -> Op:
         """`like` has an abstract value or a Tensor for each output."""
         at, name = self._context, f"{kind}_{next(self._numbers)}"
         name = f"{at.layer}/{name}" if at.layer else name
@@ -120,7 +120,7 @@ class Converter:
     def _loop(
         self,
         kind: str,
-        called: Any,
+        called: object,
         state: list[Tensor],
         fixed: list[Tensor],
         trips: int,
@@ -166,7 +166,7 @@ def tensor_like(value: Any, name: str) -> Tensor:
     return Tensor(name, (0,), "bool") if value.dtype == jax.dtypes.float0 else Tensor(name, tuple(value.shape), dtype)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """A parameter as numbers, text and tuples; None if it is anything else."""
     if isinstance(value, tuple | list):
         return tuple(map(_plain, value))

@@ -32,13 +32,13 @@ def has_flash_attention(card: Card, query: Any, key: Any, value: Any) -> bool:
     return bool(card.compute_capability >= _AMPERE and query.shape[-1] in range(8, widest + 1, 8))
 
 
-def _kernel(name: str, inputs: tuple[Any, ...], results: tuple[Any, ...], kept: Any) -> Any:
+def _kernel(name: str, inputs: tuple[Any, ...], results: tuple[Any, ...], kept: object) -> Any:
     """Its gradient is another kernel, which reads the inputs, the results and one more array that is `kept`."""
 
-    def call(name: str, like: tuple[Any, ...], *operands: Any) -> tuple[Any, ...]:
+    def call(name: str, like: tuple[Any, ...], *operands: object) -> tuple[Any, ...]:
         return tuple(jax.ffi.ffi_call(name, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like])(*operands))
 
-    def forward(*xs: Any) -> Any:
+    def forward(*xs: object) -> Any:
         *ys, last = call(name, (*results, kept), *xs)
         return tuple(ys), (*xs, ys[0], last)
 
@@ -47,13 +47,15 @@ def _kernel(name: str, inputs: tuple[Any, ...], results: tuple[Any, ...], kept: 
     return run(*inputs)
 
 
-def _lstm(original: Original, x: Any, h: Any, c: Any, weights: Any, lengths: Any, *sizes: Any, **named: Any) -> Any:
+def _lstm(
+    original: Original, x: Any, h: Any, c: Any, weights: Any, lengths: Any, *sizes: object, **named: object
+) -> object:
     directions = 2 if (sizes[4] if len(sizes) > 4 else named["bidirectional"]) else 1
     y = jax.ShapeDtypeStruct((*x.shape[:2], directions * h.shape[-1]), x.dtype)
     return _kernel("cudnn_lstm", (x, h, c, weights), (y, h, c), jax.ShapeDtypeStruct((0,), "float32"))
 
 
-def _attention(original: Original, query: Any, key: Any, value: Any, *others: Any, **options: Any) -> Any:
+def _attention(original: Original, query: Any, key: Any, value: Any, *others: object, **options: object) -> object:
     if options.get("implementation") != "cudnn":
         return original(query, key, value, *others, **options)
     bias, mask = (*others, options.get("bias"))[0], options.get("mask")

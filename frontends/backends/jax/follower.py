@@ -83,11 +83,13 @@ class Steps(Follower):
     def leftovers(self) -> list[Tensor]:
         return self._results.beside([])
 
-    def gpus_of(self, model: Any) -> int | None:
+    def gpus_of(self, model: object) -> int | None:
         distribution = sys.modules["keras"].distribution.distribution()
         return int(distribution.device_mesh.devices.size) if distribution else None
 
-    def _transform(self, call: Callable[..., Any], original: Original, /, *arguments: Any, **options: Any) -> Any:
+    def _transform(
+        self, call: Callable[..., Any], original: Original, /, *arguments: object, **options: object
+    ) -> object:
         if not arguments and "fun" not in options:  # as a decorator with options
             return partial(self._transform, call, original, **options)
         return wrapt.FunctionWrapper(original(*arguments, **options), lambda made, _, *given: call(made, *given))
@@ -103,7 +105,7 @@ class Steps(Follower):
         call, given = results.on_arrays(function, (arguments, keywords))
         return self._call(self._jit(call), (given, {}), "eager", partial(call, *given))
 
-    def _draw(self, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    def _draw(self, original: Original, /, *arguments: object, **keywords: object) -> object:
         """Without Keras, this is how weights are made."""
         if self.is_between_steps:
             shape_only = jax.eval_shape(lambda: original(*arguments, **keywords))
@@ -112,8 +114,8 @@ class Steps(Follower):
                 return results.result(shape_only)
         return original(*arguments, **keywords)
 
-    def _put(self, original: Original, nest: Any, device: Any = None, **options: Any) -> Any:
-        def put(place: Any, x: Any) -> Any:
+    def _put(self, original: Original, nest: object, device: object = None, **options: object) -> object:
+        def put(place: object, x: object) -> Any:
             split = place if isinstance(place, jax.sharding.NamedSharding) else None
             moved = results.result(x, split) if isinstance(x, Absent) else original(x, place, **options)
             if isinstance(x, Absent) and isinstance(moved, Absent):
@@ -184,7 +186,7 @@ class Steps(Follower):
         return [*kept, *self._results.beside(leaves)], variables
 
     def _offer(
-        self, function: Any, given: Any, labels: list[Tensor], seen: _Seen, held: list[Tensor], call: str
+        self, function: object, given: object, labels: list[Tensor], seen: _Seen, held: list[Tensor], call: str
     ) -> None:
         step = replace(seen, place=current_place(), batch=(batch := batch_in(labels)))
 
@@ -206,14 +208,14 @@ class Steps(Follower):
         key = step.place, shapes_in([x for x in labels if x.category == "weights"])
         self.stages.offer(key, shapes_in(fed), sizes, partial(self.recorded, step, call, make, held))
 
-    def _stand_ins(self, traced: Any, leaves: list[Any], labels: list[Tensor]) -> Any:
+    def _stand_ins(self, traced: jax.stages.Traced, leaves: list[Any], labels: list[Tensor]) -> Any:
         """A result that is shaped like a part of the state is its next value."""
         state: dict[object, deque[tuple[Tensor, Any]]] = defaultdict(deque)
         for x, label in zip(leaves, (label for label in labels if label.shape), strict=False):
             if label.category in _STATE:
                 state[label.shape, label.dtype].append((label, results.abstract(x).sharding))
 
-        def stand_in(like: Any) -> Any:
+        def stand_in(like: object) -> Any:
             own = replace(tensor_like(like, f"a result at {current_place()}"), category="activations")
             label, sharding = (state[own.shape, own.dtype] or deque([(own, None)])).popleft()
             self._results.add(y := results.result(like, sharding), label)
@@ -222,11 +224,11 @@ class Steps(Follower):
         return jax.tree.map(stand_in, traced.out_info)
 
 
-def _without_platform(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+def _without_platform(original: Original, /, *arguments: object, **keywords: object) -> object:
     """The CPU's devices stand in for the cards."""
     kept = {name: value for name, value in keywords.items() if name != "backend"}
     return original(*(x for x in arguments if not isinstance(x, str)), **kept)
 
 
-def _is_none(x: Any) -> bool:
+def _is_none(x: object) -> bool:
     return x is None

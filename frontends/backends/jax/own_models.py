@@ -21,7 +21,7 @@ from floodmark.frontends.tracing.attribution import inherit
 _ASSIGN = "AssignVariableOp"
 
 
-def graph_of(traced: Any, inputs: list[Tensor], scopes: Scopes, root: str) -> Graph:
+def graph_of(traced: jax.stages.Traced, inputs: list[Tensor], scopes: Scopes, root: str) -> Graph:
     """`traced` is what a jitted function's `trace` returns. `inputs` has a tensor for each leaf of its arguments."""
     graph = Converter(scopes).convert(traced.jaxpr, inputs)
     _donate(graph, [x for x, info in zip(inputs, jax.tree.leaves(traced.args_info), strict=True) if info.donated])
@@ -59,7 +59,7 @@ def model_step(function: Any, examples: tuple[Any, ...], settings: Settings) -> 
     return step
 
 
-def arguments_of(traced: Any) -> list[Tensor]:
+def arguments_of(traced: jax.stages.Traced) -> list[Tensor]:
     """The first nest of arrays holds weights, and so does a later one whose arrays differ in length."""
     positional, named = traced.args_info
     tensors, has_weights = [], False
@@ -94,7 +94,12 @@ def resized(arguments: Any, inputs: list[Tensor], batch: int) -> Any:
 
 
 def step_of(
-    traced: Any, labels: list[Tensor], arguments: Any, scopes: Scopes, layers: list[Layer], settings: Settings
+    traced: jax.stages.Traced,
+    labels: list[Tensor],
+    arguments: object,
+    scopes: Scopes,
+    layers: list[Layer],
+    settings: Settings,
 ) -> Step:
     """`labels` tells what each argument is."""
     avals = traced.jaxpr.in_avals
@@ -109,7 +114,7 @@ def step_of(
     return step
 
 
-def _split(step: Step, inputs: list[Tensor], arguments: Any, gpus: int) -> None:
+def _split(step: Step, inputs: list[Tensor], arguments: object, gpus: int) -> None:
     """As the arguments are split. Where none is, a step on several cards is data-parallel."""
     given: dict[Tensor, Axes] = {}
     mesh, batch_axis = {"batch": gpus}, "batch"

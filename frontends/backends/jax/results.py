@@ -21,22 +21,22 @@ from floodmark.frontends.tracing.absence import LARGE_ELEMENTS
 class Result(Absent):
     """Arithmetic on it gives another. The rest of JAX reads it as zeros, if those are few enough."""
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
         return stand_ins.array(self.shape, dtype or self.dtype)
 
     def __jax_array__(self) -> Any:
         is_affordable = self.nbytes <= stand_ins.LARGEST_REAL_ARRAY or is_tracing()
         return jnp.zeros(self.shape, self.dtype) if is_affordable else self._refuse()
 
-    def _apply(self, function: Callable[..., Any], /, *others: Any, **options: Any) -> Any:
+    def _apply(self, function: Callable[..., Any], /, *others: object, **options: object) -> Any:
         return dry(function, self, *others, **options)
 
 
-def _method(name: str, x: Any, /, *arguments: Any, **options: Any) -> Any:
+def _method(name: str, x: object, /, *arguments: object, **options: object) -> Any:
     return getattr(x, name)(*arguments, **options)
 
 
-def _swapped(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+def _swapped(function: Callable[[Any, Any], Any], x: object, y: object) -> Any:
     return function(y, x)
 
 
@@ -47,11 +47,11 @@ for _name in "__getitem__ __neg__ astype reshape transpose squeeze flatten ravel
     setattr(Result, _name, partialmethod(Result._apply, partial(_method, _name)))  # noqa: SLF001
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     return hasattr(x, "shape") and hasattr(x, "dtype") and not is_instance(x, "keras:KerasTensor")
 
 
-def values(arguments: Any) -> Any:
+def values(arguments: object) -> Any:
     """With each variable's value in its place."""
     return jax.tree.map(lambda x: x.value if is_instance(x, "keras:Variable") else x, arguments)
 
@@ -71,12 +71,12 @@ def result(like: Any, sharding: Any = None) -> Any:
     return jnp.zeros(like.shape, like.dtype, device=sharding)
 
 
-def on_arrays(function: Callable[..., Any], arguments: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def on_arrays(function: Callable[..., Any], arguments: object) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """The call as a function of its arrays alone. `arguments` is the positional ones and the named ones."""
     leaves, structure = jax.tree.flatten(values(arguments))
     fixed = [(is_array(x), None if is_array(x) else x) for x in leaves]
 
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: object) -> Any:
         given = iter(arrays)
         positional, named = structure.unflatten(next(given) if is_traced else x for is_traced, x in fixed)
         return function(*positional, **named)
@@ -84,7 +84,7 @@ def on_arrays(function: Callable[..., Any], arguments: Any) -> tuple[Callable[..
     return call, tuple(filter(is_array, leaves))
 
 
-def dry(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def dry(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> Any:
     call, arrays = on_arrays(function, (arguments, keywords))
     if is_tracing():
         return call(*map(jnp.asarray, arrays))
@@ -97,14 +97,14 @@ class Results:
     def __init__(self) -> None:
         self._known: dict[int, tuple[weakref.ref[Any], Tensor]] = {}
 
-    def add(self, array: Any, tensor: Tensor) -> None:
+    def add(self, array: object, tensor: Tensor) -> None:
         key = id(array)
         self._known[key] = weakref.ref(array, lambda _: self._known.pop(key, None)), tensor
 
-    def label(self, array: Any) -> Tensor | None:
+    def label(self, array: object) -> Tensor | None:
         return self._known[id(array)][1] if id(array) in self._known else None
 
-    def forget(self, array: Any) -> None:
+    def forget(self, array: object) -> None:
         self._known.pop(id(array), None)
 
     def beside(self, arrays: list[Any]) -> list[Tensor]:

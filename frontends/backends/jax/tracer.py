@@ -38,7 +38,7 @@ ABSENT_WEIGHT_ERRORS = AbsentWeight, TypeError
 _LONGEST_WRITTEN_OUT = 128
 
 
-def _value_of(variable: Any) -> Any:
+def _value_of(variable: keras.Variable) -> Any:
     if is_tracing():
         return jnp.zeros(variable.shape, variable.dtype)
     return Absent(variable.shape, variable.dtype).of(variable)
@@ -51,7 +51,7 @@ def building(allowance: int = 0) -> contextlib.AbstractContextManager[list[Any]]
     return weightless(allowance, _leave_out)
 
 
-def _leave_out(variable: Any) -> None:
+def _leave_out(variable: keras.Variable) -> None:
     internals.settle_layout(variable)
     variable.__class__ = _AbsentVariable
 
@@ -98,7 +98,9 @@ def in_program(card: Card | None) -> Iterator[None]:
 def _layers_as_on(card: Card | None) -> Iterator[None]:
     """Layers traced inside take cuDNN's LSTM and flash attention where they would on the card."""
 
-    def can_flash(original: Original, query: Any, key: Any, value: Any, *others: Any, **options: Any) -> bool:
+    def can_flash(
+        original: Original, query: object, key: object, value: object, *others: object, **options: object
+    ) -> bool:
         is_able = card is not None and cudnn.has_flash_attention(card, query, key, value)
         return is_able or bool(original(query, key, value, *others, **options))
 
@@ -110,14 +112,14 @@ def _layers_as_on(card: Card | None) -> Iterator[None]:
         yield
 
 
-def _state(model: Any, function: str) -> tuple[list[Any], ...]:
+def _state(model: keras.Model, function: str) -> tuple[list[Any], ...]:
     """The variables that the step takes, in Keras's order."""
     slots = [model.optimizer.variables] if function == "train_step" else []
     metrics = [model.metrics_variables] if function in WITH_LOSS else []
     return tuple(map(list, (model.trainable_variables, model.non_trainable_variables, *slots, *metrics)))
 
 
-def _traced(model: Any, function: str, data: Any) -> Any:
+def _traced(model: keras.Model, function: str, data: object) -> Any:
     arguments = tree.map_structure(
         lambda x: None if x is None else jax.ShapeDtypeStruct(x.shape, x.dtype), (_state(model, function), data)
     )
@@ -130,13 +132,13 @@ def _traced(model: Any, function: str, data: Any) -> Any:
     return jax.jit(lambda *given: step(*given), donate_argnums=0).trace(*arguments)
 
 
-def _generate(model: Any, state: Any, inputs: Any) -> Any:
+def _generate(model: keras.Model, state: object, inputs: object) -> Any:
     variables = tree.flatten(_state(model, "generate_step"))
     with keras.StatelessScope(list(zip(variables, tree.flatten(state), strict=True))):
         return model.generate_step(inputs)
 
 
-def outline(model: Any, function: str, data: Any) -> Any:
+def outline(model: keras.Model, function: str, data: object) -> Any:
     ensure_built(model, data)
     if function in WITH_LOSS:
         internals.build_for(model, data, with_slots=function == "train_step")
@@ -148,7 +150,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     model, layers, scopes = built.model, Layers(), Scopes()
     layers.mark_calls(model, scopes)
 
-    def attempt(data: Any) -> tuple[Any, Any]:
+    def attempt(data: object) -> tuple[Any, Any]:
         if function in WITH_LOSS:
             internals.build_for(model, data, with_slots=function == "train_step")
         layers.forget_outputs()

@@ -35,7 +35,7 @@ class Converter:
     def __init__(
         self,
         graph: Any,
-        traced: Any = None,
+        traced: "tf.Graph | None" = None,
         in_optimizer: Callable[[str], bool] = lambda name: False,
         for_xla: bool = False,
     ) -> None:
@@ -98,7 +98,7 @@ class Converter:
                 op.after += after
         return scope
 
-    def emit_node(self, node: Any, name: str, inputs: list[Value], ops: list[Op]) -> list[Value]:
+    def emit_node(self, node: tf.compat.v1.NodeDef, name: str, inputs: list[Value], ops: list[Op]) -> list[Value]:
         if node.op in _CALLS or node.op in self.functions:
             function = node.attr["f"].func.name if node.op in _CALLS else node.op
             return self._inline(function, inputs, f"{name}/", ops)
@@ -135,7 +135,7 @@ class Converter:
         graph = Graph(ops, [value.tensor for value in arguments], [value.tensor for value in results])
         return graph, [value.fact for value in results]
 
-    def _branch(self, op: Op, node: Any, facts: list[Fact]) -> list[Fact]:
+    def _branch(self, op: Op, node: tf.compat.v1.NodeDef, facts: list[Fact]) -> list[Fact]:
         """The branch that the condition picks, or else the one that makes the most bytes."""
         bounded_before = len(self.shapes.bounded)
         if "branches" in node.attr:
@@ -161,7 +161,7 @@ class Converter:
         filled = [next((body[1][i] for body in bodies if body[1][i].items), fact) for i, fact in enumerate(results)]
         return [fact.unknown() for fact in filled] if len(bodies) > 1 else results
 
-    def _loop(self, op: Op, node: Any, start: list[Fact]) -> list[Fact]:
+    def _loop(self, op: Op, node: tf.compat.v1.NodeDef, start: list[Fact]) -> list[Fact]:
         function = node.attr["body"].func.name
         _, second = self._body(function, start, op.name)
         _, third = self._body(function, second, op.name)
@@ -230,7 +230,7 @@ def _node_name(reference: str) -> str:
     return reference.lstrip("^").partition(":")[0]
 
 
-def _attributes(node: Any) -> dict[str, Any]:
+def _attributes(node: tf.compat.v1.NodeDef) -> dict[str, Any]:
     """Numbers, strings, types and lists of them."""
     found: dict[str, Any] = {}
     for name, attr in node.attr.items():

@@ -21,7 +21,7 @@ _FOR_LOOPS = 16, 3  # the same two for a layer that holds an RNN, each call of w
 _GROUP_TAG = re.compile(r"steps_(\d+)_to_(\d+)")
 
 
-def fold_long_wrappers(model: Any) -> None:
+def fold_long_wrappers(model: keras.Model) -> None:
     for layer in internals.all_layers(model):
         if type(layer) is keras.layers.TimeDistributed:
             vars(layer)["call"] = _grouped_call(layer)

@@ -2,7 +2,6 @@
 
 import sys
 from types import ModuleType
-from typing import Any
 
 import tensorflow as tf
 
@@ -33,7 +32,7 @@ class Steps(Eager):
     def watch(self, keras: ModuleType) -> None:
         self._strategies.watch(keras)
 
-    def gpus_of(self, model: Any) -> int | None:
+    def gpus_of(self, model: object) -> int | None:
         return self._strategies.gpus_of(model)
 
 
@@ -41,7 +40,7 @@ def _show_gpus(count: int) -> None:
     """Programs check for their card before they start. The libraries still see none."""
     cards = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
 
-    def listed(original: Original, device_type: str | None = None) -> Any:
+    def listed(original: Original, device_type: str | None = None) -> object:
         asks = is_users(sys._getframe(2).f_code.co_filename) and device_type in (None, "GPU")
         return [*original(device_type), *cards * asks]
 

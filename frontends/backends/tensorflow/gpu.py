@@ -43,7 +43,7 @@ class Choice:
 def jit_left_open() -> Iterator[None]:
     """Models compiled or loaded inside keep jit_compile="auto" undecided."""
 
-    def load(from_config: Any, model: Any, config: Any) -> None:
+    def load(from_config: Any, model: keras.Model, config: Any) -> None:
         from_config(model, config)
         reopen_jit(model)
 
@@ -69,7 +69,7 @@ def choose_runtime(settings: Settings, compilable: bool = True) -> RuntimeName:
     return settings.runtime or ("xla" if settings.card and compilable else "tensorflow")
 
 
-def choose(model: Any, tags: Tags, settings: Settings, is_distributed: bool) -> Choice:
+def choose(model: keras.Model, tags: Tags, settings: Settings, is_distributed: bool) -> Choice:
     """As Keras's `compile`, LSTM and GRU do."""
     recurrent = recurrent_layers(tags)
     note_obstacles(recurrent, _obstacles_to_cudnn)
@@ -107,13 +107,13 @@ def _runtime_reason(asked: RuntimeName | None, hindrance: str | None, version: s
     )
 
 
-def _obstacles_to_cudnn(layer: Any) -> list[str]:
+def _obstacles_to_cudnn(layer: keras.Layer) -> list[str]:
     if internals.is_keras_2(layer):
         return [] if tf_internals.opts_into_cudnn(layer) else ["its arguments"]
     return obstacles_to_cudnn(layer, tf_internals.cudnn_takes)
 
 
-def _hindrance_to_xla(model: Any, recurrent: dict[Any, Layer], moved: tuple[str, ...]) -> str | None:
+def _hindrance_to_xla(model: keras.Model, recurrent: dict[Any, Layer], moved: tuple[str, ...]) -> str | None:
     if internals.is_keras_2(model):
         return None if internals.jit_setting(model) and not moved else "Keras 2 uses XLA only with jit_compile=True"
     accepts = tf_internals.cudnn_takes

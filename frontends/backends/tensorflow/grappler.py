@@ -13,7 +13,7 @@ _GPU = "/job:localhost/replica:0/task:0/device:GPU:0"
 _LOWER = "_lower_using_switch_merge"
 
 
-def as_function_graph(traced: Any, variables: dict[str, Any]) -> Any:
+def as_function_graph(traced: tf.Graph, variables: dict[str, Any]) -> Any:
     """The GraphDef of a FuncGraph, with _Arg and _Retval nodes. `variables` are those behind its placeholders."""
     graph = traced.as_graph_def()
     arguments = {x.op.name: (index, x) for index, x in enumerate(traced.inputs)}

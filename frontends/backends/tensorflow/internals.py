@@ -50,16 +50,16 @@ SavedModel = saved_model_pb2.SavedModel
 # Keras's layers.
 
 
-def opts_into_cudnn(layer: Any) -> bool:
+def opts_into_cudnn(layer: keras.Layer) -> bool:
     """For an LSTM or GRU of Keras 2."""
     return bool(layer._could_use_gpu_kernel)
 
 
-def refuse_cudnn(layer: Any) -> None:
+def refuse_cudnn(layer: keras.Layer) -> None:
     vars(layer)["_could_use_gpu_kernel" if is_keras_2(layer) else "use_cudnn"] = False
 
 
-def set_scope_name(layer: Any, name: str) -> None:
+def set_scope_name(layer: keras.Layer, name: str) -> None:
     """The name of the TensorFlow scope around this one layer's calls. Its variables keep their paths."""
     open_scope = layer._open_name_scope
 
@@ -71,13 +71,13 @@ def set_scope_name(layer: Any, name: str) -> None:
     vars(layer)["_open_name_scope"] = renamed
 
 
-def shape_to_initialize(initial_value: Any) -> tuple[int, ...] | None:
+def shape_to_initialize(initial_value: object) -> tuple[int, ...] | None:
     """Before Keras 3.9, tf.Variable is given no shape, only a closure over the Keras variable."""
     cells = (cell.cell_contents for cell in getattr(initial_value, "__closure__", None) or ())
     return next((tuple(item.shape) for item in cells if isinstance(item, keras.Variable)), None)
 
 
-def cudnn_takes(activation: Any, recurrent_activation: Any) -> bool:
+def cudnn_takes(activation: object, recurrent_activation: object) -> bool:
     return bool(rnn._do_lstm_arguments_support_cudnn(activation, recurrent_activation, unroll=False, use_bias=True))
 
 
@@ -132,16 +132,16 @@ def is_jit_compiled(function: Any) -> bool:
     return bool(function.function_def.attr["_XlaMustCompile"].b)
 
 
-def describe_handle(handle: Any, shape: tuple[int, ...], dtype: Any) -> None:
+def describe_handle(handle: object, shape: tuple[int, ...], dtype: object) -> None:
     handle_data_util.set_handle_data(handle, handle_data_util.create_handle_data(tf.TensorShape(shape), dtype))
 
 
-def grappler(options: Any, item: Any, devices: dict[str, dict[str, Any]]) -> Any:
+def grappler(options: object, item: object, devices: dict[str, dict[str, Any]]) -> Any:
     named = [device_properties_pb2.NamedDevice(name=name, properties=facts) for name, facts in devices.items()]
     return tf_optimizer.OptimizeGraph(options, item, verbose=False, cluster=cluster.Cluster(devices=named))
 
 
-def load_functions(library: Any, objects: Any) -> Any:
+def load_functions(library: object, objects: object) -> Any:
     return function_deserialization.load_function_def_library(library, objects)
 
 

@@ -58,7 +58,7 @@ def _elementwise(inputs: list[Fact]) -> Fact | None:
 class Shapes:
     """`traced` is the graph as Python built it, which may know more: what set_shape and ensure_shape declared."""
 
-    def __init__(self, traced: Any = None) -> None:
+    def __init__(self, traced: "tf.Graph | None" = None) -> None:
         self.traced = traced
         self.scratch = tf.Graph()
         self.stand_ins: dict[tuple[Any, ...], Any] = {}
@@ -69,7 +69,7 @@ class Shapes:
     def definition(self, op_type: str) -> Any:
         return self.scratch.op_def_for_type(op_type)
 
-    def infer(self, node: Any, inputs: list[Fact]) -> list[Fact]:
+    def infer(self, node: tf.compat.v1.NodeDef, inputs: list[Fact]) -> list[Fact]:
         if node.op == "Const":
             return [constant(node.attr["value"].tensor)]
         if node.op in _ELEMENTWISE and (result := _elementwise(inputs)):
@@ -85,7 +85,7 @@ class Shapes:
             self.results[key] = facts
         return self.results[key]
 
-    def _ask_tensorflow(self, node: Any, attrs: dict[str, Any], inputs: list[Fact]) -> list[Fact]:
+    def _ask_tensorflow(self, node: tf.compat.v1.NodeDef, attrs: dict[str, Any], inputs: list[Fact]) -> list[Fact]:
         try:
             with self.scratch.as_default():
                 stand_ins = [self._stand_in(x) for x in inputs]
@@ -126,7 +126,7 @@ class Shapes:
         facts = [Fact(tuple(y.shape), y.dtype) for y in results]
         return [known(y, y.dtype) if _worth_knowing(f) else f for f, y in zip(facts, results, strict=True)]
 
-    def _declared(self, node: Any, index: int) -> Shape | None:
+    def _declared(self, node: tf.compat.v1.NodeDef, index: int) -> Shape | None:
         try:
             original = self.traced and self.traced.get_operation_by_name(node.name)
         except KeyError:
@@ -137,7 +137,7 @@ class Shapes:
         checked = (reader.outputs[0] for reader in output.consumers() if reader.type == "EnsureShape")
         return next((tuple(y.shape) for y in (output, *checked) if y.shape.is_fully_defined()), None)
 
-    def _bound(self, node: Any, output: Any, inputs: list[Fact]) -> Shape:
+    def _bound(self, node: tf.compat.v1.NodeDef, output: Any, inputs: list[Fact]) -> Shape:
         """The largest shape of an output whose size depends on values."""
         if (declared := self._declared(node, output.value_index)) is not None:
             return declared
@@ -164,7 +164,7 @@ def _largest_open_size(op_type: str, inputs: list[Fact]) -> int | None:
     return None
 
 
-def _by_own_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
+def _by_own_rule(node: tf.compat.v1.NodeDef, inputs: list[Fact]) -> list[Fact] | None:
     """Ops that look at shapes or into containers, and common ones that need no call into TensorFlow."""
     match node.op:
         case "Identity" | "StopGradient" | "PreventGradient" | "EnsureShape" | "IdentityN":
@@ -195,7 +195,7 @@ def _by_own_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
     return _container_rule(node, inputs) if "TensorList" in node.op or node.op.startswith("Optional") else None
 
 
-def _container_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
+def _container_rule(node: tf.compat.v1.NodeDef, inputs: list[Fact]) -> list[Fact] | None:
     def listed(item: Fact | None, length: int, full: bool = False) -> list[Fact]:
         return [Fact((), tf.variant, items=(item.unknown(),) if item else (), length=length, full=full)]
 
@@ -248,7 +248,7 @@ def _container_rule(node: Any, inputs: list[Fact]) -> list[Fact] | None:
     return None
 
 
-def _index_type(node: Any) -> Any:
+def _index_type(node: tf.compat.v1.NodeDef) -> Any:
     return tf.as_dtype(node.attr["out_type"].type) if "out_type" in node.attr else tf.int32
 
 
@@ -261,7 +261,7 @@ class UnsizedOp(FloodmarkError):
     """An op's result has no size that is known before the run."""
 
 
-def _unsized(node: Any, reason: str) -> UnsizedOp:
+def _unsized(node: tf.compat.v1.NodeDef, reason: str) -> UnsizedOp:
     return UnsizedOp(
         f"The {node.op} op {node.name} cannot be sized: {reason}. "
         "Give its result a fixed shape with tf.ensure_shape, or move it out of the model."

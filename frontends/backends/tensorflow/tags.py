@@ -27,7 +27,7 @@ class Tags(Layers):
         self._scopes: dict[str, str] = {}  # to a layer's name; to "" for a scope on the way to one
         self._roles: dict[str, OpRole] = {}  # from the first word of an op's name
 
-    def watch(self, model: Any) -> None:
+    def watch(self, model: object) -> None:
         """Adds a model, and changes it to note its scopes, results and roles as it is traced."""
         self.add(model)
         for member, layer in zip(self.members, self.layers, strict=True):
@@ -73,7 +73,7 @@ class Tags(Layers):
         call, has_outputs = member.call, not is_model(member)
 
         @functools.wraps(call)
-        def watched_call(*args: Any, **kwargs: Any) -> Any:
+        def watched_call(*args: object, **kwargs: object) -> Any:
             self.note_scope(tf.get_current_name_scope(), layer.name)
             outputs = call(*args, **kwargs)
             if has_outputs:
@@ -84,10 +84,10 @@ class Tags(Layers):
         if not internals.is_keras_2(member):
             tf_internals.set_scope_name(member, re.sub(r"[^A-Za-z0-9_.>-]|^[_>-]", "x", member.name))
 
-    def _watch_role(self, owner: Any, method: str, role: OpRole) -> None:
+    def _watch_role(self, owner: object, method: str, role: OpRole) -> None:
         original = getattr(owner, method)
 
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(*args: object, **kwargs: object) -> Any:
             graph = tf.compat.v1.get_default_graph()
             before = len(graph.get_operations())
             result = original(*args, **kwargs)

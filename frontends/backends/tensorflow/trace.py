@@ -21,11 +21,11 @@ from floodmark.frontends.keras.residents import Residents, resident
 from floodmark.frontends.tracing.attribution import inherit
 
 
-def trace(function: Callable[[Any], Any], data: Any) -> Any:
+def trace(function: Callable[[Any], Any], data: object) -> Any:
     """The FuncGraph of `function` on a nest of Specs."""
     specs = tree.flatten(data)
 
-    def step(*tensors: Any) -> Any:
+    def step(*tensors: object) -> Any:
         fed = iter(tensors)
         results = function(tree.pack_sequence_as(data, [spec and next(fed) for spec in specs]))
         return [y for y in tree.flatten(results) if tf.is_tensor(y)]
@@ -36,7 +36,7 @@ def trace(function: Callable[[Any], Any], data: Any) -> Any:
     return traced
 
 
-def _forget_custom_gradients(traced: Any) -> None:
+def _forget_custom_gradients(traced: tf.Graph) -> None:
     """TensorFlow registers each for the life of the process, and with it whatever it refers to."""
     for op in traced.get_operations():
         if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
@@ -47,7 +47,7 @@ def _forget_custom_gradients(traced: Any) -> None:
 
 @collector_paused()
 def to_graph(
-    traced: Any, residents: Residents, fed: list[Tensor], tags: Tags, choice: Choice
+    traced: tf.Graph, residents: Residents, fed: list[Tensor], tags: Tags, choice: Choice
 ) -> tuple[Graph, list[str]]:
     """The graph and its warnings. `fed` has a tensor for each argument that is no capture."""
     residents = dict(residents)

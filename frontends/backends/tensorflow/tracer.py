@@ -47,7 +47,7 @@ def in_program(card: Card | None) -> Iterator[None]:
 def variables_made() -> Iterator[set[int]]:
     made: set[int] = set()
 
-    def note(create: Callable[..., Any], **options: Any) -> Any:
+    def note(create: Callable[..., Any], **options: object) -> Any:
         made.add(id(variable := create(**options)))
         return variable
 
@@ -64,7 +64,7 @@ def prepare(built: Built) -> None:
     skip_tokenizing(built)
 
 
-def outline(model: Any, function: str, data: Any) -> Any:
+def outline(model: object, function: str, data: object) -> Any:
     unnamed = tree.map_structure(lambda x: x and tf.TensorSpec(x.shape, x.dtype), data)
     step = tf.function(getattr(model, function), autograph=internals.is_keras_2(model))
     outputs = step.get_concrete_function(unnamed).structured_outputs
@@ -76,7 +76,7 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     tags.watch(model)
     choice = gpu.choose(model, tags, settings, built.is_distributed)
 
-    def attempt(data: Any) -> tuple[Any, Any]:
+    def attempt(data: object) -> tuple[Any, Any]:
         tags.forget_trace()
         return trace_function(getattr(model, function), data), data
 
@@ -91,14 +91,14 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
     return step
 
 
-def _batches_ahead(model: Any, fed: list[Tensor], predicts: bool) -> list[Tensor]:
+def _batches_ahead(model: object, fed: list[Tensor], predicts: bool) -> list[Tensor]:
     """With steps_per_execution, a step fetches the next batch as it starts, and a prediction all of them first."""
     steps = int(getattr(model, "steps_per_execution", None) or 1)
     count = steps - 1 if predicts and not internals.is_keras_2(model) else min(steps - 1, 1)
     return [replace(x, name=f"{x.name} (fetched ahead)", category="scratch", count=count) for x in fed if count]
 
 
-def _unmodelled(model: Any, settings: Settings) -> list[str]:
+def _unmodelled(model: object, settings: Settings) -> list[str]:
     asked = {
         "run_eagerly=True": getattr(model, "run_eagerly", False),
         "jit_compile=True on a CPU": settings.card is None and internals.jit_setting(model) is True,

@@ -17,7 +17,7 @@ def skip_tokenizing(built: Built) -> None:
             built.warnings.append(f"The text that {layer.name} splits on the host is not counted; its result is.")
 
 
-def _result_alone(layer: Any) -> Any:
+def _result_alone(layer: keras.Layer) -> Any:
     def call(inputs: Any) -> Any:
         result = layer.compute_output_spec(keras.KerasTensor((inputs.shape[0], 1), "string"))
         if not result.shape[-1]:

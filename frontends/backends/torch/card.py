@@ -45,14 +45,14 @@ class Moves(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return faking.fake_like(arguments[0])  # a copy that the recorder does not count
         return function(*arguments, **keywords)
 
-    def _send(self, x: Any) -> Any:
+    def _send(self, x: object) -> Any:
         if isinstance(x, torch.Tensor) and not x.requires_grad and id(x) not in self.sent:
             x = x.detach()  # another object, whose life is that of the copy on the card
             self.sent[id(x)] = x
         return x
 
 
-def _is_card(device: Any) -> bool:
+def _is_card(device: object) -> bool:
     return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
 
 
@@ -71,7 +71,7 @@ _READERS: dict[str, Callable[..., Any]] = {
 def show(card: Card, count: int) -> None:
     """Programs check for their card before they start. The libraries still see none."""
 
-    def for_users(answer: object, original: Original, *arguments: Any) -> Any:
+    def for_users(answer: object, original: Original, *arguments: object) -> object:
         return answer if is_users(sys._getframe(2).f_code.co_filename) else original(*arguments)
 
     answers = {"is_available": True, "device_count": count, "get_device_capability": card.compute_capability}
@@ -86,14 +86,16 @@ def show(card: Card, count: int) -> None:
 
 
 def _autocast(
-    original: Original, context: Any, /, device_type: str, dtype: Any = None, *others: Any, **options: Any
-) -> Any:
+    original: Original, context: object, /, device_type: str, dtype: object = None, *others: object, **options: object
+) -> object:
     if device_type == "cuda":
         device_type, dtype = "cpu", dtype or torch.float16
     return original(context, device_type, dtype, *others, **options)
 
 
-def _updates_all_at_once(original: Original, optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
+def _updates_all_at_once(
+    original: Original, optimizer: torch.optim.Optimizer, params: object, defaults: dict[str, Any]
+) -> None:
     """The default on a card, which needs a temporary for every weight."""
     is_open = defaults.get("foreach", False) is None and not defaults.get("fused")
     original(optimizer, params, defaults | ({"foreach": True} if is_open else {}))

@@ -25,13 +25,13 @@ def as_on(card: Card | None) -> Iterator[None]:
         yield
 
 
-def _dropout(original: Original, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def _dropout(original: Original, input: object, p: float = 0.5, training: bool = True, inplace: bool = False) -> object:
     """The fused kernel keeps a mask of bools, where the CPU's keeps floats."""
     is_fused = training and 0 < p < 1 and not inplace
     return torch.native_dropout(input, p, True)[0] if is_fused else original(input, p, training, inplace)
 
 
-def _attention(original: Original, /, *arguments: Any, **options: Any) -> Any:
+def _attention(original: Original, /, *arguments: object, **options: object) -> object:
     """The card's fused kernels also drop out; the CPU's would fall back to whole scores for that."""
     positional = [0.0 if at == 4 else x for at, x in enumerate(arguments)]
     return original(*positional, **{name: x for name, x in options.items() if name != "dropout_p"})
@@ -63,7 +63,7 @@ class _Cudnn(torch.autograd.Function):  # type: ignore[misc]
         return results
 
     @staticmethod
-    def backward(context: Any, *gradients: Any) -> Any:
+    def backward(context: Any, *gradients: object) -> Any:
         saved = context.saved_tensors
         results = [faking.fake_like(x) for x in saved[:-2]]
         _note("_cudnn_rnn_backward", (*saved, *gradients), results, context.attrs | {"weights": len(results)})

@@ -10,11 +10,11 @@ from floodmark.frontends.backends.torch import internals
 from floodmark.frontends.tracing.absence import LARGE_ELEMENTS
 
 
-def is_fake(x: Any) -> bool:
+def is_fake(x: object) -> bool:
     return isinstance(x, internals.FakeTensor)
 
 
-def fake(shape: Any, dtype: Any) -> Any:
+def fake(shape: object, dtype: object) -> Any:
     with internals.unwatched(), internals.FAKING:
         return torch.empty(shape, dtype=getattr(torch, dtype) if isinstance(dtype, str) else dtype)
 
@@ -45,7 +45,7 @@ def pickle_as_shapes() -> None:
     torch.serialization.add_safe_globals([_unpickled])
 
 
-def _unpickled(shape: Any, dtype: Any, is_parameter: bool, requires_grad: bool) -> Any:
+def _unpickled(shape: object, dtype: object, is_parameter: bool, requires_grad: bool) -> Any:
     x = fake(shape, dtype)
     return torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
 

@@ -132,38 +132,42 @@ class Steps(Follower):
         with self.marked():
             return original(*arguments, **keywords)
 
-    def _watch_optimizer(self, original: Original, optimizer: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def _watch_optimizer(
+        self, original: Original, optimizer: torch.optim.Optimizer, /, *arguments: object, **keywords: object
+    ) -> None:
         original(optimizer, *arguments, **keywords)
         kind = type(optimizer)
         if not getattr(kind.step, "is_watched", False):
             wrap((kind, "step"), partial(self.in_role, "optimizer"))
             kind.step.is_watched = True
 
-    def _convert(self, original: Original, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _convert(
+        self, original: Original, module: torch.nn.Module, /, *arguments: object, **keywords: object
+    ) -> object:
         """PyTorch's own way refuses a fake tensor that is watched."""
         dtype = next((x for x in (*arguments, *keywords.values()) if isinstance(x, torch.dtype)), None)
         for x in (*module.parameters(), *module.buffers()) if dtype else ():
             x.data = x.data.to(dtype) if x.is_floating_point() else x.data
         return module
 
-    def _load_here(self, original: Original, loader: Any) -> Any:
+    def _load_here(self, original: Original, loader: torch.utils.data.DataLoader) -> object:
         """Only a few batches are needed, and each worker would load several ahead."""
         if loader.num_workers:
             self.stages.warn(f"The RAM of the DataLoader's {loader.num_workers} workers is not counted.")
         vars(loader).update(num_workers=0, pin_memory=False, persistent_workers=False, timeout=0)
         return original(loader)
 
-    def _save(self, original: Original, obj: Any, f: Any, *arguments: Any, **keywords: Any) -> None:
+    def _save(self, original: Original, obj: Any, f: Any, *arguments: object, **keywords: object) -> None:
         """Given a path, PyTorch would write natively, which the weaker levels of isolation do not redirect."""
         is_path = isinstance(f, str | os.PathLike)
         with self.unrecorded(), open(f, "wb") if is_path else contextlib.nullcontext(f) as file:  # noqa: PTH123
             original(obj, file, *arguments, **keywords)
 
-    def _load(self, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    def _load(self, original: Original, /, *arguments: object, **keywords: object) -> object:
         with self.unrecorded():
             return original(*arguments, **keywords)
 
-    def _compile(self, original: Original, model: Any = None, **options: Any) -> Any:
+    def _compile(self, original: Original, model: object = None, **options: object) -> object:
         self.stages.warn(f"torch.compile at {current_place()} is not modelled: these are the steps without it.")
         return (lambda function: function) if model is None else model
 

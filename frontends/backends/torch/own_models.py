@@ -28,7 +28,7 @@ _LOSSES |= {_SPARSE: "cross_entropy", "cross_entropy": "cross_entropy", "categor
 _LOSSES |= {"binary_crossentropy": "binary_cross_entropy_with_logits"}
 
 
-def model_step(module: Any, examples: tuple[Any, ...], settings: Settings) -> Step:
+def model_step(module: torch.nn.Module, examples: tuple[Any, ...], settings: Settings) -> Step:
     mode, precision = (
         settings.mode or "training",
         _one_of(settings.changes.precision or "float32", _PRECISIONS, "precision"),
@@ -92,7 +92,7 @@ def _one_of(name: str, known: Any, what: str) -> str:
     return name
 
 
-def _inputs(module: Any, examples: tuple[Any, ...], settings: Settings) -> tuple[int, Any]:
+def _inputs(module: torch.nn.Module, examples: tuple[Any, ...], settings: Settings) -> tuple[int, Any]:
     if not examples:
         first = next(
             (part for part in module.modules() if next(part.parameters(recurse=False), None) is not None), None
@@ -110,7 +110,7 @@ def _inputs(module: Any, examples: tuple[Any, ...], settings: Settings) -> tuple
     return batch, internals.map_only(torch.Tensor, resized, examples)
 
 
-def _loss(outputs: Any, name: str, labels: list[Any]) -> Any:
+def _loss(outputs: object, name: str, labels: list[Any]) -> Any:
     """It makes the labels on the first call. An output with no axes is a loss already."""
     y = next(x for x in internals.leaves(outputs) if torch.is_tensor(x) and x.requires_grad)
     if not y.ndim:

@@ -109,7 +109,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc]
         before_leaving_out.get()()
         return results
 
-    def note(self, kind: str, xs: Sequence[Any], ys: Sequence[Any], **attrs: Any) -> None:
+    def note(self, kind: str, xs: Sequence[Any], ys: Sequence[Any], **attrs: object) -> None:
         """Records an op. A result in the storage of an operand is that operand, changed in place."""
         if (recording := self.recording) is None:
             return
@@ -158,7 +158,7 @@ class Recorder(internals.DispatchMode):  # type: ignore[misc]
         view.outputs, view.plan.views = [Tensor(f"{view.name}:0", tuple(x.shape), dtype_name(x.dtype))], {0: 0}
         return view.outputs[0]
 
-    def storage_of(self, x: Any) -> Storage | None:
+    def storage_of(self, x: object) -> Storage | None:
         return self.storages.get(self._key(x))
 
     def track(self, x: Any, storage: Storage) -> None:

@@ -56,7 +56,7 @@ def _folding() -> Iterator[None]:
         yield
 
 
-def _leave_out(variable: Any) -> None:
+def _leave_out(variable: keras.Variable) -> None:
     value = faking.fake(variable.shape, dtype_of(variable.dtype))
     internals.set_value(variable, torch.nn.Parameter(value, variable.trainable))
 
@@ -65,27 +65,34 @@ def dtype_of(name: str) -> Any:
     return getattr(torch, {"uint16": "int32", "uint32": "int64"}.get(name, name))
 
 
-def _sizes(layer: Any) -> list[int]:
+def _sizes(layer: keras.Layer) -> list[int]:
     return [size for weight in layer.weights for size in weight.shape]
 
 
 def _inner_loop(
-    original: Original, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
-) -> Any:
-    def loop(x: Any, mask: Any) -> Any:
+    original: Original,
+    layer: keras.Layer,
+    sequences: object,
+    initial_state: object,
+    mask: object,
+    training: bool = False,
+) -> object:
+    def loop(x: object, mask: object) -> Any:
         return original(layer, x, initial_state, mask, training=training)
 
     states = [size for state in tree.flatten(initial_state) for size in state.shape]
     return run_short(loop, sequences, mask, [*_sizes(layer), *states])
 
 
-def _time_distributed(original: Original, layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+def _time_distributed(
+    original: Original, layer: keras.Layer, inputs: object, training: object = None, mask: object = None
+) -> object:
     return run_short(lambda x, mask: original(layer, x, training=training, mask=mask), inputs, mask, _sizes(layer))
 
 
 @contextlib.contextmanager
 def _layers_as_on(card: Card | None) -> Iterator[None]:
-    def loop(cell: str, original: Original, *arguments: Any) -> Any:
+    def loop(cell: str, original: Original, *arguments: object) -> object:
         return internals.torch_cudnn_rnn(cell, arguments) or original(*arguments)
 
     with contextlib.ExitStack() as undo:
@@ -102,11 +109,11 @@ def prepare(built: Built) -> None:
     """Long loops are folded by `building`."""
 
 
-def _faked(data: Any) -> Any:
+def _faked(data: object) -> Any:
     return tree.map_structure(lambda x: x and faking.fake(x.shape, dtype_of(x.dtype)), data)
 
 
-def outline(model: Any, function: str, data: Any) -> Any:
+def outline(model: keras.Model, function: str, data: object) -> Any:
     ensure_built(model, data)
     twin = copy_of(model, faking.stand_in)
     with recorder(), torch.set_grad_enabled(function == "train_step"):
@@ -121,7 +128,7 @@ def values_of(residents: Residents) -> list[tuple[Any, Tensor]]:
 def trace(built: Built, function: str, batches: Iterable[Any], settings: Settings) -> Step:
     trains = function == "train_step"
 
-    def attempt(data: Any) -> Step:
+    def attempt(data: object) -> Step:
         if function in WITH_LOSS and getattr(type(built.model), function) is getattr(keras.Model, function):
             internals.build_for(built.model, data, with_slots=trains)
         model, layers, fed = copy_of(built.model, faking.stand_in), Layers(), _faked(data)

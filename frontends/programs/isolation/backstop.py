@@ -63,7 +63,7 @@ def forbid_programs(scratch: Scratch) -> None:
             words = " ".join(map(str, command)) if isinstance(command, list | tuple) else str(command)
             scratch.note("held back", f"The command {words[:80]} was not run, as it cannot be isolated here.")
 
-    def refuse(original: Original, /, *arguments: Any) -> Any:
+    def refuse(original: Original, /, *arguments: object) -> object:
         if not any(each in (_FAILS, subprocess.list2cmdline(_FAILS)) for each in arguments):
             raise PermissionError(errno.EACCES, _NO_PROGRAMS)
         return original(*arguments)
@@ -72,11 +72,11 @@ def forbid_programs(scratch: Scratch) -> None:
         if event in _STARTS:
             refuse(lambda *_: None, *arguments)
 
-    def system(_: Any, command: object) -> int:
+    def system(_: object, command: object) -> int:
         note(command)
         return _NOT_FOUND << 8
 
-    def start(original: Original, process: Any, /, args: Any, *more: Any, **options: Any) -> None:
+    def start(original: Original, process: object, /, args: object, *more: object, **options: object) -> None:
         """The command fails as it does in a shell that lacks it, and the program may go on."""
         if not _is_for_a_library(sys._getframe()):
             note(args)

@@ -3,7 +3,6 @@
 import errno
 import os
 import socket
-from typing import Any
 
 from floodmark.frontends.programs.isolation.scratch import Scratch
 from floodmark.frontends.tracing.patching import Original, wrap
@@ -53,7 +52,7 @@ def enter(scratch: Scratch) -> None:
 def let_python_change_facts() -> None:
     """It must come before the redirection, which gives it paths in scratch only."""
 
-    def with_key(original: Original, path: Any, *arguments: Any, **options: Any) -> Any:
+    def with_key(original: Original, path: object, *arguments: object, **options: object) -> object:
         return original(path, *arguments, **(options if isinstance(path, int) else options | {"dir_fd": _KEY}))
 
     for name in ("chmod", "chown", "utime"):

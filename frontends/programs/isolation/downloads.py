@@ -28,7 +28,7 @@ def install(scratch: Scratch) -> None:
         _hand_over(scratch, os.fspath(arguments[1] if arguments[1:] else options[name]))
         return result
 
-    def from_hub(original: Original, /, *arguments: Any, **options: Any) -> Any:
+    def from_hub(original: Original, /, *arguments: object, **options: object) -> object:
         """The result is a link to a blob, in the snapshot of a commit that a ref may name."""
         if isinstance(link := original(*arguments, **options), str) and os.path.islink(link):
             repository = link.rpartition(f"{os.sep}snapshots{os.sep}")[0]

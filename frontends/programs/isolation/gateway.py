@@ -38,7 +38,7 @@ class Gateway:
         self.context_for, self.note = cache(self._context_for), cache(self._note)
 
     def serve(self, listener: socket.socket) -> None:
-        def answer(connection: socket.socket, address: Any) -> None:
+        def answer(connection: socket.socket, address: object) -> None:
             with contextlib.suppress(OSError, ValueError, http.client.HTTPException), connection:
                 _Request(connection, address, self)
 
@@ -83,7 +83,7 @@ class Gateway:
 class _Request(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def __init__(self, connection: socket.socket, address: Any, gateway: Gateway, origin: str = "") -> None:
+    def __init__(self, connection: socket.socket, address: object, gateway: Gateway, origin: str = "") -> None:
         """`origin` is the scheme and the server of a tunnel that this request comes through."""
         self._gateway, self._origin = gateway, origin
         super().__init__(connection, address, gateway)  # type: ignore[arg-type]
@@ -93,7 +93,7 @@ class _Request(BaseHTTPRequestHandler):
             raise AttributeError(name)
         return self._tunnel if name == "do_CONNECT" else self._answer
 
-    def log_message(self, *arguments: Any, **options: Any) -> None:
+    def log_message(self, *arguments: object, **options: object) -> None:
         pass
 
     def _tunnel(self) -> None:

@@ -80,7 +80,7 @@ class LargeFiles:
                 self._install_for_patches()
         return self._patches.get(folder)
 
-    def _open(self, original: Original, path: Any, flags: int, *arguments: Any, **options: Any) -> Any:
+    def _open(self, original: Original, path: object, flags: int, *arguments: object, **options: object) -> object:
         keeps_content = not flags & (os.O_TRUNC | os.O_EXCL) and options.get("dir_fd") is None
         if not (keeps_content and self._needs_patch(path, bool(flags & _ACCESS))):
             return original(path, flags, *arguments, **options)
@@ -112,20 +112,22 @@ class LargeFiles:
         options["line_buffering"] = buffering == 1
         return buffered if "b" in mode else io.TextIOWrapper(buffered, *more, **options)
 
-    def _open_hdf5(self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
+    def _open_hdf5(
+        self, original: Original, file: object, name: object, mode: str = "r", *more: object, **options: object
+    ) -> None:
         if mode in ("r", "r+", "a") and isinstance(name, str | os.PathLike) and self._needs_patch(name, mode != "r"):
             name, mode = open(name, "rb" if mode == "r" else "r+b"), "r" if mode == "r" else "r+"  # noqa: SIM115
             options = {key: value for key, value in options.items() if key not in ("driver", "swmr", "locking")}
         original(file, name, mode, *more, **options)
 
-    def _open_database(self, original: Original, database: Any, *arguments: Any, **options: Any) -> Any:
+    def _open_database(self, original: Original, database: object, *arguments: object, **options: object) -> object:
         path, _ = database_file(database, options)
         if os.path.isfile(path) and os.path.getsize(path) > self._scratch.limit // _SHARE_FOR_A_DATABASE:
             self._scratch.note("held back", f"The database {path} is too large to copy, and was opened only to read.")
             database, options = f"file:{quote(path)}?mode=ro&immutable=1", options | {"uri": True}
         return original(database, *arguments, **options)
 
-    def _on_descriptor(self, name: str, original: Original, descriptor: int, *arguments: Any) -> Any:
+    def _on_descriptor(self, name: str, original: Original, descriptor: int, *arguments: object) -> object:
         if not (patch := self._patch_of(descriptor)):
             return original(descriptor, *arguments)
         if name in ("pread", "pwrite"):
@@ -133,7 +135,7 @@ class LargeFiles:
         with PatchedFile(patch, os.dup(descriptor), descriptor, "r+") as file:
             return getattr(file, name.removeprefix("f"))(*arguments)
 
-    def _with_size(self, original: Original, /, *arguments: Any, **options: Any) -> Any:
+    def _with_size(self, original: Original, /, *arguments: object, **options: object) -> object:
         facts = original(*arguments, **options)
         if not (patch := self._patches.get(self._folder_for(facts) or "")):
             return facts
@@ -142,7 +144,7 @@ class LargeFiles:
 
     def _read_array(
         self, original: Original, file: Any, dtype: Any = float, count: int = -1, sep: str = "", offset: int = 0
-    ) -> Any:
+    ) -> object:
         """NumPy's own reads through the C library, and would miss the patch."""
         import numpy as np
 

@@ -47,12 +47,12 @@ class Network:
             wrap((socket.socket, "listen"), self._listen)
             wrap((socket.socket, "sendto"), lambda _, __, data, *to: len(data))
 
-    def _listen(self, original: Original, server: socket.socket, *arguments: Any) -> None:
+    def _listen(self, original: Original, server: socket.socket, *arguments: object) -> None:
         original(server, *arguments)
         if server.family in _INTERNET:
             os.makedirs(self._scratch.own("ports", str(server.getsockname()[1])), exist_ok=True)
 
-    def _connect(self, original: Original, client: socket.socket, address: Any) -> None:
+    def _connect(self, original: Original, client: socket.socket, address: object) -> None:
         if client.family in _INTERNET and client.type == socket.SOCK_STREAM:
             timeout = client.gettimeout()
             client.settimeout(None)
@@ -85,7 +85,7 @@ class Network:
         if b" 200 " not in socket.socket.recv(client, 4096)[:16]:
             raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
-    def _trust_gateway(self, original: Original, context: Any, /, *arguments: Any, **options: Any) -> Any:
+    def _trust_gateway(self, original: Original, context: Any, /, *arguments: object, **options: object) -> object:
         """A client may bring its own list of authorities. The gateway checks the real server in its place."""
         if not vars(context).get("trusts_gateway"):
             context.load_verify_locations(self._scratch.own(AUTHORITY))
@@ -102,8 +102,8 @@ def _connect_ex(_: Any, client: socket.socket, address: Any) -> int | None:
 
 
 def _leave_unresolved(
-    original: Original, host: Any, port: Any, family: int = 0, type: int = 0, *more: Any, **options: Any
-) -> Any:
+    original: Original, host: Any, port: Any, family: int = 0, type: int = 0, *more: object, **options: object
+) -> object:
     """The gateway looks the name up."""
     name = os.fsdecode(host or "")
     if is_loopback(name):

@@ -132,7 +132,7 @@ class _Mapping(_Mmap):
 class PatchedFile(io.RawIOBase):
     """An open file whose descriptor can only read. Its position is that of the descriptor."""
 
-    def __init__(self, patch: Patch, descriptor: int, name: Any, mode: str) -> None:
+    def __init__(self, patch: Patch, descriptor: int, name: object, mode: str) -> None:
         self._patch, self._file = patch, io.FileIO(descriptor)
         self.name, self.mode = name, mode
         if "a" in mode:
@@ -162,7 +162,7 @@ class PatchedFile(io.RawIOBase):
         self.seek(len(data), os.SEEK_CUR)
         return len(data)
 
-    def write(self, data: Any) -> int:
+    def write(self, data: object) -> int:
         if not self.writable():
             raise io.UnsupportedOperation("File not open for writing")
         start = self.seek(0, os.SEEK_END if "a" in self.mode else os.SEEK_CUR)

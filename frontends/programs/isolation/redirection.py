@@ -101,7 +101,7 @@ class Redirection:
         for (module, name), wrapper in wrappers.items():
             when_imported(module, name, wrapper)
 
-    def locate(self, given: Any, use: Use, folder: int | None = None, follow: bool = True) -> Any:
+    def locate(self, given: object, use: Use, folder: int | None = None, follow: bool = True) -> Any:
         """The path to use in place of the given one. What is no path of a file comes back as it is."""
         if type(given) is int and use in ("read", "change"):
             given = self._path_of(given) or given
@@ -153,7 +153,9 @@ class Redirection:
             self._opened[descriptor] = os.path.join(start, os.fsdecode(path)), os.fstat(descriptor)
         return descriptor
 
-    def _open_file(self, original: Original, file: Any, *arguments: Any, opener: Any = None, **options: Any) -> Any:
+    def _open_file(
+        self, original: Original, file: object, *arguments: object, opener: object = None, **options: object
+    ) -> object:
         outer, thread.is_opening = thread.is_opening, True
         try:
             return original(file, *arguments[:6], opener=opener or partial(os.open, mode=0o666), **options)
@@ -166,15 +168,17 @@ class Redirection:
             return _Entries([_Entry(entry, named, self.shadow) for entry in entries])
 
     def _link(
-        self, original: Original, src: Any, dst: Any, *more: Any, dir_fd: int | None = None, **options: Any
+        self, original: Original, src: Any, dst: Any, *more: object, dir_fd: int | None = None, **options: object
     ) -> None:
         original(self.shadow.in_view(os.fsdecode(src)), self.locate(dst, "replace", dir_fd), *more, **options)
 
-    def _read_link(self, original: Original, path: Any, **options: Any) -> Any:
+    def _read_link(self, original: Original, path: object, **options: object) -> object:
         target = self._call({"path": "look"}, original, path, **options)
         return self.shadow.as_named(target) if isinstance(target, str) else target
 
-    def _open_natively(self, original: Original, path: Any, mode: str | bytes, *arguments: Any, **options: Any) -> Any:
+    def _open_natively(
+        self, original: Original, path: object, mode: str | bytes, *arguments: object, **options: object
+    ) -> object:
         uses: dict[str, Use] = {"r": "read", "w": "overwrite", "w+": "overwrite", "x": "replace", "w-": "replace"}
         found = self.locate(path, uses.get(os.fsdecode(mode).replace("b", ""), "change"))
         return original(found, mode, *arguments, **options)
@@ -185,10 +189,12 @@ class Redirection:
             return original(self.locate(path, "replace"))  # type: ignore[no-any-return]  # for its error
         return shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
 
-    def _open_hdf5(self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> None:
+    def _open_hdf5(
+        self, original: Original, file: object, name: object, mode: str = "r", *more: object, **options: object
+    ) -> None:
         self._open_natively(partial(original, file), name, mode, *more, **options)
 
-    def _open_database(self, original: Original, database: Any, *arguments: Any, **options: Any) -> Any:
+    def _open_database(self, original: Original, database: object, *arguments: object, **options: object) -> object:
         path, query = database_file(database, options)
         if not path:
             return original(database, *arguments, **options)
@@ -210,7 +216,7 @@ def database_file(database: Any, options: dict[str, Any]) -> tuple[str, str]:
     return ("" if path == ":memory:" or "mode=memory" in query else path), query
 
 
-def _unless_raw(wrapper: Callable[..., Any], original: Original, /, *arguments: Any, **options: Any) -> Any:
+def _unless_raw(wrapper: Callable[..., Any], original: Original, /, *arguments: object, **options: object) -> object:
     return original(*arguments, **options) if thread.is_raw else wrapper(original, *arguments, **options)
 
 

@@ -1,7 +1,6 @@
 """Switches experiment trackers off, or to local files. The gateway would drop what they send, and they would fail."""
 
 import os
-from typing import Any
 
 from floodmark.frontends.tracing.patching import Original, when_imported
 
@@ -28,7 +27,9 @@ def install() -> None:
     when_imported("mlflow.tracking._model_registry.utils", "_get_store", _with_local_store)
 
 
-def _with_local_store(original: Original, store_uri: str | None = None, *arguments: Any, **options: Any) -> Any:
+def _with_local_store(
+    original: Original, store_uri: str | None = None, *arguments: object, **options: object
+) -> object:
     if str(store_uri).startswith(("http", "databricks", "postgres", "mysql", "mssql")):
         store_uri = "sqlite:///" + os.path.join(os.environ["TMPDIR"], "mlflow.db")
     return original(store_uri, *arguments, **options)

@@ -44,7 +44,7 @@ class Calls:
         for method in METHODS:
             wrap((module.Model, method), self._call)
 
-    def _call(self, original: Original, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, original: Original, model: keras.Model, /, *arguments: object, **keywords: object) -> object:
         method = original.__name__
         bound = inspect.signature(original).bind(model, *arguments, **keywords).arguments
         self._follower.begin_dry_run()
@@ -58,7 +58,7 @@ class Calls:
         except Exception as error:  # were the program to catch it, the stage would be lost in silence
             raise Ended(describe(error)) from error
 
-    def _fit(self, model: Any, method: str, given: dict[str, Any]) -> Any:
+    def _fit(self, model: keras.Model, method: str, given: dict[str, Any]) -> Any:
         data, epochs = [given.get(name) for name in ("x", "y", "sample_weight")], given.get("epochs", 1)
         held_out, split = given.get("validation_data"), given.get("validation_split")
         arrays = arrays_in({"x": data[0], "y": data[1], "sample_weight": data[2], "validation_data": held_out})
@@ -84,7 +84,7 @@ class Calls:
         history.set_params({"epochs": epochs, "steps": given.get("steps_per_epoch"), "verbose": 0})
         return history
 
-    def _skip_callback(self, model: Any, callback: Any, last: dict[str, float]) -> None:
+    def _skip_callback(self, model: keras.Model, callback: object, last: dict[str, float]) -> None:
         """`last` has what the name of a checkpoint may hold."""
         kind = type(callback)
         if filepath := getattr(callback, "filepath", None):
@@ -92,7 +92,7 @@ class Calls:
         if callback and (kind.__name__ == "LambdaCallback" or not kind.__module__.startswith(("keras.", "tf_keras."))):
             self._stages.warn(f"What the callback {kind.__name__} does in fit at {current_place()} is not analysed.")
 
-    def _other(self, model: Any, method: str, given: dict[str, Any]) -> Any:
+    def _other(self, model: keras.Model, method: str, given: dict[str, Any]) -> Any:
         parts = {name: given.get(name) for name in ("x", "y", "sample_weight")}
         on_batch = method.endswith("on_batch")
         batch = batch_of(parts["x"]) if on_batch else given.get("batch_size")
@@ -106,7 +106,7 @@ class Calls:
         self._record(model, "training" if trains else "evaluation", method, found, arrays)
         return dict.fromkeys(names, 0.0) if given.get("return_dict") else [0.0] * len(names) if len(names) > 1 else 0.0
 
-    def _predict(self, model: Any, method: str, found: Batches, arrays: tuple[Tensor, ...]) -> Any:
+    def _predict(self, model: keras.Model, method: str, found: Batches, arrays: tuple[Tensor, ...]) -> Any:
         batch, place = batch_of(found.largest[0]), current_place()
         if found.samples is None:
             self._stages.warn(f"The length of the data at {place} is unknown, so what predict piles up is not counted.")
@@ -125,13 +125,15 @@ class Calls:
         filled = iter(zeros)
         return tree.map_structure(lambda y: None if y is None else next(filled), specs)
 
-    def generation(self, model: Any, inputs: Any, prompt: int, new_tokens: int) -> None:
+    def generation(self, model: keras.Model, inputs: object, prompt: int, new_tokens: int) -> None:
         self._stages.begin(_WORK_OF_A_CALL)
         found = Batches([(tree.map_structure(spec_of, inputs),)], None)
         for kind in ("prefill", "decode"):
             self._record(model, kind, "generate", found, (), [], (prompt, new_tokens))
 
-    def _batches(self, model: Any, data: list[Any], batch: int | None, steps: int | None, **options: Any) -> Batches:
+    def _batches(
+        self, model: keras.Model, data: list[Any], batch: int | None, steps: int | None, **options: object
+    ) -> Batches:
         """A stream is looked through once, however often it is used."""
         stream = data[0]
         if (known := self._streams.get(id(stream))) and known[0]() is stream:
@@ -143,7 +145,7 @@ class Calls:
             self._stages.warn(f"At {current_place()}: {warning}")
         return found
 
-    def _result(self, model: Any, function: str, specs: Specs) -> Any:
+    def _result(self, model: keras.Model, function: str, specs: Specs) -> Any:
         """What the step returns, in outline. This builds the model, its metrics and its slots, as the call would."""
         key = id(model), id(getattr(model, "optimizer", None)), function, shapes_in(specs)
         if key not in self._results or self._results[key][0]() is not model:
@@ -152,7 +154,7 @@ class Calls:
 
     def _record(
         self,
-        model: Any,
+        model: keras.Model,
         kind: StageKind,
         method: str,
         found: Batches,
@@ -199,7 +201,7 @@ class _Tracer:
         return step
 
 
-def _outline(model: Any, function: str, specs: Specs) -> Any:
+def _outline(model: keras.Model, function: str, specs: Specs) -> Any:
     data = specs if len(specs) > 1 else specs[0]
     is_stock = getattr(type(model), function) is getattr(internals.keras_of(model).Model, function)
     if is_stock and function != "predict_step" and not internals.is_keras_2(model):

@@ -16,14 +16,14 @@ Record = Callable[[Any, Any, int, int], None]  # given the model, its inputs, th
 
 
 def watch_hub(hub: Any, saves: Saves, follower: Follower, record: Record) -> None:
-    def generate(original: Original, model: Any, /, *arguments: Any, **options: Any) -> Any:
+    def generate(original: Original, model: keras.Model, /, *arguments: object, **options: object) -> object:
         follower.begin_dry_run()
         follower.finish_step()
         with follower.unrecorded():
             return original(model, *arguments, **options)
 
-    def make_generate_function(_: Any, model: Any) -> Any:
-        def echo(inputs: Any, stop_token_ids: Any = None) -> Any:
+    def make_generate_function(_: object, model: keras.Model) -> Any:
+        def echo(inputs: object, stop_token_ids: object = None) -> Any:
             """The prompts come back with nothing added."""
             arrays = tree.map_structure(keras.ops.convert_to_numpy, inputs)
             prefix = "decoder_" * ("decoder_token_ids" in arrays)
@@ -46,7 +46,7 @@ def watch_hub(hub: Any, saves: Saves, follower: Follower, record: Record) -> Non
 
 
 def _weightless(from_preset: Any, follower: Follower) -> Any:
-    def load(kind: Any, /, preset: Any, load_weights: bool = True, **options: Any) -> Any:
+    def load(kind: Any, /, preset: Any, load_weights: bool = True, **options: object) -> Any:
         follower.begin_dry_run()
         return from_preset(kind, preset, load_weights=False, **options)
 

@@ -41,7 +41,9 @@ class Saves:
         wrap(internals.DOWNLOAD if module is keras else internals.keras_2_download(), self._download)
         wrap((module.utils, "plot_model"), lambda _, model, to_file="model.png", *more, **options: _touch(to_file))
 
-    def save(self, _: object, model: Any = None, filepath: Any = "", *arguments: Any, **options: Any) -> None:
+    def save(
+        self, _: object, model: keras.Model = None, filepath: Any = "", *arguments: object, **options: object
+    ) -> None:
         self._dry_run.begin()
         if not _is_local(filepath):
             return
@@ -55,22 +57,24 @@ class Saves:
                 with contextlib.suppress(Exception):  # only another process of the program needs it
                     archive.writestr("config.json", json.dumps(keras.saving.serialize_keras_object(model)))
 
-    def checkpoint(self, model: Any, pattern: Any, fields: dict[str, float]) -> None:
+    def checkpoint(self, model: keras.Model, pattern: object, fields: dict[str, float]) -> None:
         """The last file that a ModelCheckpoint would write."""
         with contextlib.suppress(LookupError, ValueError, OSError):
             self.save(None, model, str(pattern).format(**fields))
 
-    def load_weights(self, original: Original, model: Any, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    def load_weights(
+        self, original: Original, model: keras.Model, filepath: object, *arguments: object, **options: object
+    ) -> Any:
         if self._dry_run.has_begun or _member(filepath, _TOKEN):
             return self._dry_run.begin()
         return original(model, filepath, *arguments, **options)
 
-    def _download(self, original: Original, fname: Any = None, *arguments: Any, **options: Any) -> Any:
+    def _download(self, original: Original, fname: object = None, *arguments: object, **options: object) -> object:
         """Pretrained weights are fetched only to be loaded."""
         is_skipped = self._dry_run.has_begun and str(fname).endswith(".h5")
         return fname if is_skipped else original(fname, *arguments, **options)
 
-    def _load(self, original: Original, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    def _load(self, original: Original, filepath: Any, *arguments: object, **options: object) -> object:
         if (token := _member(filepath, _TOKEN)) in self._saved:
             return copy_of(self._saved[token])
         is_large = _is_local(filepath) and Path(filepath).is_file() and Path(filepath).stat().st_size > _LARGEST_LOADED
@@ -97,7 +101,7 @@ def _touch(path: Any) -> None:
             Path(path).touch()
 
 
-def _is_local(path: Any) -> bool:
+def _is_local(path: object) -> bool:
     return isinstance(path, str | os.PathLike) and bool(os.fspath(path)) and "://" not in str(path)
 
 

@@ -45,7 +45,7 @@ class Mark:
     base: Mark | None = None  # whose bytes it shows
 
 
-def mark_of(tensor: Any) -> Mark | None:
+def mark_of(tensor: object) -> Mark | None:
     return getattr(tensor, "floodmark", None)
 
 
@@ -87,12 +87,12 @@ class DryOps:
         finally:
             self._doing.is_forced = False
 
-    def _take_slow_path(self, original: Original, *arguments: Any) -> Any:
+    def _take_slow_path(self, original: Original, *arguments: object) -> object:
         if self.is_on:
             raise tf_internals.TakeSlowPath
         return original(*arguments)
 
-    def _make_variable(self, original: Original, variable: Any, /, *arguments: Any, **options: Any) -> None:
+    def _make_variable(self, original: Original, variable: object, /, *arguments: object, **options: object) -> None:
         known, doing = shape_and_type(options), self._doing
         size = prod(known["shape"]) * known["dtype"].size if known else REAL_WEIGHTS + 1
         is_large = known is None or prod(known["shape"]) >= LARGE_ELEMENTS
@@ -104,14 +104,21 @@ class DryOps:
         finally:
             doing.making_variable, doing.leaving_out = doing.making_variable - 1, outer
 
-    def _to_numpy(self, original: Original, tensor: Any) -> Any:
+    def _to_numpy(self, original: Original, tensor: Any) -> object:
         if (mark := mark_of(tensor)) and mark.is_stand_in and tensor.dtype.is_numpy_compatible:
             return stand_ins.array(tuple(tensor.shape), tensor.dtype.as_numpy_dtype)[()]
         return original(tensor)
 
     def _run(
-        self, original: Original, op_name: Any, num_outputs: int, inputs: Any, attrs: Any, *more: Any, **named: Any
-    ) -> Any:
+        self,
+        original: Original,
+        op_name: Any,
+        num_outputs: int,
+        inputs: Any,
+        attrs: Any,
+        *more: object,
+        **named: object,
+    ) -> object:
         kind = op_name if isinstance(op_name, str) else op_name.decode()
 
         def really() -> Any:

@@ -79,7 +79,7 @@ class Eager(Follower):
         depth, phase = inside.depth + tf.executing_eagerly(), "update" if role == "optimizer" else inside.phase
         return self.within(layer=layer or inside.layer, role=role or inside.role, phase=phase, depth=depth)
 
-    def _enter_tape(self, original: Original, tape: Any) -> Any:
+    def _enter_tape(self, original: Original, tape: tf.GradientTape) -> object:
         if tf.executing_eagerly() and self.is_on:
             if self.is_between_steps:
                 self._begin_step()
@@ -87,15 +87,21 @@ class Eager(Follower):
             self.stages.resident.pause()
         return original(tape)
 
-    def _leave_tape(self, original: Original, tape: Any, *error: Any) -> Any:
+    def _leave_tape(self, original: Original, tape: tf.GradientTape, *error: object) -> object:
         if tf.executing_eagerly() and self.is_on:
             self.inside.depth -= 1
             self.stages.resident.resume()
         return original(tape, *error)
 
     def _gradient(
-        self, original: Original, tape: Any, target: Any, sources: Any, *arguments: Any, **keywords: Any
-    ) -> Any:
+        self,
+        original: Original,
+        tape: tf.GradientTape,
+        target: object,
+        sources: object,
+        *arguments: object,
+        **keywords: object,
+    ) -> object:
         if tf.executing_eagerly() and self.is_between_steps and self._step is None:
             self._begin_step()
         if (step := self.current_step()) is None:
@@ -114,7 +120,7 @@ class Eager(Follower):
                 mark.value.tensor.layer, mark.value.tensor.category = step.tags.owner(stored(source)), "gradients"
         return gradients
 
-    def _add_traced_op(self, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    def _add_traced_op(self, original: Original, /, *arguments: object, **keywords: object) -> object:
         op, inside = original(*arguments, **keywords), self.inside
         if (inside.layer or inside.role) and not tf.executing_eagerly() and (step := self.current_step()):
             if inside.role:

@@ -34,7 +34,7 @@ class Functions:
         wrap(tf_internals.CALL_FUNCTION, self._call)
         wrap((type(tf.function(lambda: None)), "__call__"), self._call_or_follow)
 
-    def _call_or_follow(self, original: Original, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _call_or_follow(self, original: Original, function: Any, /, *arguments: object, **keywords: object) -> object:
         try:
             with self._eager.stages.resident.paused():
                 return original(function, *arguments, **keywords)
@@ -45,7 +45,7 @@ class Functions:
             )
         return function.python_function(*arguments, **keywords)
 
-    def _call(self, original: Original, function: Any, tensor_inputs: list[Any], captured_inputs: list[Any]) -> Any:
+    def _call(self, original: Original, function: Any, tensor_inputs: list[Any], captured_inputs: list[Any]) -> object:
         eager, graph = self._eager, function.graph
         if not (tf.executing_eagerly() and eager.is_on):
             return original(function, tensor_inputs, captured_inputs)
@@ -67,7 +67,7 @@ class Functions:
         results = [eager.dry.result(Fact(tuple(y.shape), y.dtype), y.name) for y in graph.outputs]
         return function.function_type.pack_output(results)
 
-    def _initialize(self, original: Original, function: Any, handles: list[Any]) -> Any:
+    def _initialize(self, original: Original, function: object, handles: list[Any]) -> object:
         marks = [mark for mark in map(mark_of, handles) if mark and mark.value.fact.items]
         is_large = any(prod(mark.value.tensor.shape) >= LARGE_ELEMENTS for mark in marks)
         for mark in marks:

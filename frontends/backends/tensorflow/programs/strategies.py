@@ -20,7 +20,7 @@ class Strategies:
         outer = self
 
         class MirroredStrategy:
-            def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
+            def __init__(self, devices: object = None, cross_device_ops: object = None) -> None:
                 self.num_replicas_in_sync = outer._count(devices)
 
             def scope(self) -> contextlib.AbstractContextManager[None]:
@@ -40,14 +40,14 @@ class Strategies:
         wrap((tf.distribute.Strategy, "scope"), self._enter_another)
 
     def watch(self, keras: Any) -> None:
-        def note(original: Original, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        def note(original: Original, model: object, /, *arguments: object, **keywords: object) -> object:
             if self._depth:
                 self._models[id(model)] = model
             return original(model, *arguments, **keywords)
 
         wrap((keras.layers.Layer, "__init__"), note)
 
-    def gpus_of(self, model: Any) -> int | None:
+    def gpus_of(self, model: object) -> int | None:
         """None for a model that was made under no strategy."""
         return self._gpus if id(model) in self._models else None
 
@@ -65,7 +65,7 @@ class Strategies:
         finally:
             self._depth -= 1
 
-    def _enter_another(self, original: Original, strategy: Any) -> Any:
+    def _enter_another(self, original: Original, strategy: object) -> object:
         if is_users(sys._getframe(2).f_code.co_filename) and strategy is not tf.distribute.get_strategy():
             self._stages.warn(f"The {type(strategy).__name__} at {current_place()} is taken to have one device.")
             return tf.distribute.get_strategy().scope()
