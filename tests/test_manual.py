@@ -63,7 +63,10 @@ def run(line):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+SLOW = dict.fromkeys(("softmax.md", "advice.md"), pytest.mark.slow)
+
+
+@pytest.mark.parametrize("page", [pytest.param(x, id=x.name, marks=SLOW.get(x.name, ())) for x in PAGES if blocks(x)])
 def test_examples_run_and_print_what_is_shown(page, folder):
     names = {}
     with contextlib.chdir(folder):

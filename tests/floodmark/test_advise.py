@@ -89,6 +89,7 @@ def test_pasted_code_that_rebuilds_the_model_trains_it_alike(build, kind):
 
 
 @pytest.mark.parametrize(("build", "batch"), [(language_model, 8), (wrapped, 256), (deep, 256)])
+@pytest.mark.slow
 def test_the_printed_code_makes_the_model_that_was_analysed(build, batch):
     rows = [row for row in advice_for(build, batch=batch)["advice"] if row["kind"] not in ("precision", "batch")]
     assert rows

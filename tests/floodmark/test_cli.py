@@ -104,6 +104,7 @@ def test_a_page_replaces_one_of_ours_but_none_written_by_hand(tmp_path):
     assert "Peak 3.0 MiB" in ours.read_text()  # with the two copies that fit makes
 
 
+@pytest.mark.slow
 def test_every_process_prints_the_same_json_and_no_chatter():
     words = ("analyze", f"{MODELS / 'further.py'}:stacked_lstm", "--json", "--by=op")
     one = floodmark(*words, PYTHONHASHSEED="1")

@@ -60,6 +60,7 @@ def with_skips():
     return built
 
 
+@pytest.mark.slow
 def test_the_plan_opens_with_the_fastest_fit_that_leaves_the_results_alone():
     whole = floodmark.analyze(with_skips, batch=512).to_dict()["devices"]["cpu"]
     found = floodmark.advise(with_skips, batch=512, host_memory=whole["required_bytes"] - whole["peak_bytes"] // 3)

@@ -124,6 +124,7 @@ EAGER = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the meter needs glibc")
+@pytest.mark.slow
 def test_an_eager_step_is_as_in_a_real_run(tmp_path, request):
     path = write(tmp_path, EAGER.format(decorator="", batch=1024))
     meter = [sys.executable, request.config.rootpath / "benchmarks/meters/measure_program.py", path, "live"]
@@ -133,6 +134,7 @@ def test_an_eager_step_is_as_in_a_real_run(tmp_path, request):
 
 
 @pytest.mark.parametrize("decorator", ["", "@tf.function"])
+@pytest.mark.slow
 def test_a_scaled_step_is_as_one_followed_at_that_batch(tmp_path, decorator):
     """At batch 2,048, activations have the shape of the weights."""
     scaled = analyze(tmp_path, EAGER.format(decorator=decorator, batch=2048), batch=5000)
@@ -141,6 +143,7 @@ def test_a_scaled_step_is_as_one_followed_at_that_batch(tmp_path, decorator):
     )
 
 
+@pytest.mark.slow
 def test_long_loops_end_and_their_rare_steps_are_found(tmp_path):
     code = """
         class Trainer:
