@@ -25,7 +25,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.timing.estimate import times
 from floodmark.frontends.frameworks.backend import Backend, all_backends, backend_named
 from floodmark.frontends.frameworks.datasets import held_arrays
-from floodmark.frontends.source import Place, Source, Stage, StageKind
+from floodmark.frontends.source import Offer, Place, Source, Stage, StageKind
 
 _OF_A_GENERATION: tuple[StageKind, ...] = "prefill", "decode"
 
@@ -113,6 +113,7 @@ class Analysis:
 def run(source: Source | None, settings: Settings, one_call: bool = False) -> Analysis:
     """With no source, only the dataset is judged. `one_call` leaves out the stages of a program's other calls."""
     if source is None:
+        Offer("A dataset alone", ("mode", "batch", "backend"), ways_out={"": "Give the model too."}).check(settings)
         return _with_dataset(_no_model(settings), "keras")
     source.offer(replace(settings, stage=None)).check(settings)  # before a program's slow start
     stages = source.stages()

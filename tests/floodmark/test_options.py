@@ -47,6 +47,7 @@ def graph():
         (live, {"mode": "inference", "optimizer": "nonsense"}, "does not take --optimizer"),
         (live, {"dims": {"width": 3}}, "does not take --dim. Use --input-shape"),
         (live, {"runtime": "onnxruntime"}, "does not take --runtime onnxruntime"),
+        (lambda: None, {"dataset": "9x9", "lora": 4}, "A dataset alone does not take --lora"),
         (graph, {"precision": "float16"}, "A graph does not take --precision"),
         (graph, {"mode": "training"}, "A graph does not take --mode training"),
     ],

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from floodmark.analyzer.graph.ops import Graph, Op
+from floodmark.analyzer.graph.ops import Op
 from floodmark.analyzer.graph.placement import transfer_bytes
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.graph.verify import apply_rule
