@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from functools import reduce as fold
 from heapq import heappop, heappush
 from itertools import count
-from math import ceil, isqrt
+from math import ceil, inf, isqrt
 from operator import add
 
 from floodmark.analyzer.runtimes.xla.hlo import Instruction, storage
@@ -38,10 +39,11 @@ def fuse_by_priority(program: Program) -> None:
     latest: dict[Kernel, int] = {}
     tickets = count()
 
-    can_fuse = cache(_can_fuse)
+    added_times: dict[Kernel, dict[Kernel, float]] = defaultdict(dict)  # by producer, and then consumer
 
-    @cache
     def added_time(producer: Kernel, consumer: Kernel) -> float:
+        if not _can_fuse(producer, consumer):
+            return inf
         if max(producer.threads, consumer.threads) <= _BRIEF and not producer.reduces:
             return 0  # far less than the launch that it saves, and not worth working out
         # The fusion reads the consumer's other operands as before.
@@ -59,10 +61,14 @@ def fuse_by_priority(program: Program) -> None:
         if producer.emitter in ("call", "in_place") or value in program.returned or value.sealed or value.elements <= 1:
             return
         consumers = _consumers(program, producer)
-        if not (consumers and all(can_fuse(producer, user) for user in consumers)):
-            return
-        gain = _LAUNCH + time(producer) - sum(added_time(producer, user) for user in consumers)
-        if gain >= 0:
+        known = added_times[producer]
+        for user in consumers:
+            if user not in known:
+                known[user] = added_time(producer, user)
+            if known[user] == inf:
+                return
+        gain = _LAUNCH + time(producer) - sum(map(known.__getitem__, consumers))
+        if consumers and gain >= 0:
             heappush(queue, (-gain, -ticket, producer))
 
     for kernel in program.kernels():
@@ -80,13 +86,11 @@ def _consumers(program: Program, producer: Kernel) -> list[Kernel]:
     value = producer.results[0]
 
     def overlooked(user: Kernel) -> bool:
-        if user.hero.opcode != "dot":
-            return False
         xs = user.hero.operands
         is_left_out = program.cublas or all(len(x.shape) == 2 for x in xs) or len(value.shape) == 2
         return is_left_out and any(x.opcode == "reshape" and storage(x) is value for x in xs)
 
-    return [user for user in program.users(producer) if not overlooked(user)]
+    return [user for user in program.users(producer) if user.hero.opcode != "dot" or not overlooked(user)]
 
 
 def _can_fuse(producer: Kernel, consumer: Kernel) -> bool:

@@ -99,6 +99,8 @@ class Program:
         return self.producer.get(kernel.results[0]) is kernel
 
     def users(self, kernel: Kernel) -> list[Kernel]:
+        if len(kernel.results) == 1:
+            return list(self.readers.get(kernel.results[0], ()))
         return list({user: None for value in kernel.results for user in self.readers.get(value, ())})
 
     def makers(self, values: Iterable[Instruction]) -> list[Kernel]:
@@ -122,7 +124,7 @@ class Program:
         kernel = fused(producer, consumer)
         self.remove(consumer)
         self.insert(kernel)
-        if not self.users(producer) and self.returned.isdisjoint(producer.results):
+        if not any(map(self.readers.get, producer.results)) and self.returned.isdisjoint(producer.results):
             self.remove(producer)
         return kernel
 
