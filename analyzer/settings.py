@@ -1,4 +1,4 @@
-"""The question that an analysis answers."""
+"""The options of an analysis, parsed into records."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.comparison import Comparison, parse_growth, saved_report
 from floodmark.diagnosis.diagnosis import Diagnosis, diagnose_failure
 from floodmark.frontends.frameworks.backend import all_backends
+from floodmark.frontends.frameworks.models import is_instance
 from floodmark.frontends.logs.reading import read_log
 from floodmark.frontends.source import Source
 from floodmark.model import Model, prepare, required
@@ -86,7 +87,8 @@ def diagnose(model: object = None, *, log: object, **options: Unpack[Options]) -
     if isinstance(model, str) and model == log == "-":
         raise FloodmarkError("The model and the log cannot both come from standard input. Put one in a file.")
     failure = read_log(log)
-    if model is not None and not options.get("backend"):  # the log may be in the words of one
+    has_choice = model is not None and not is_instance(model, "networkx:Graph")
+    if has_choice and not options.get("backend"):  # the log may be in the words of one
         options["backend"] = next((x.name for x in all_backends() if x.name == failure.kind), None)
     source, settings, options = prepare(model, options)
     return diagnose_failure(failure, source, settings, cpu_chosen=bool(options.get("device")) and not settings.card)

@@ -69,7 +69,8 @@ def prepare(model: object, options: Options) -> tuple[Source | None, Settings, O
     if isinstance(model, Model) and arguments(options) and _words(options) != _words(model._options):
         raise FloodmarkError("A loaded model has its arguments already. Give args to floodmark.load.")
     defaults = model._options if isinstance(model, Model) else {}
-    options = merged(for_mode(defaults, mode) if (mode := options.get("mode")) else defaults, options)
+    mode = options.get("mode") or ("generation" if options.get("prompt") or options.get("new_tokens") else None)
+    options = merged(for_mode(defaults, mode) if mode else defaults, options)
     settings = settings_from(options)
     if model is None:
         return None, settings, options

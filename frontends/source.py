@@ -75,11 +75,8 @@ class Offer:
 def _given(settings: Settings, others: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     given: dict[str, object] = {"mode": settings.mode, "backend": settings.backend, "runtime": settings.runtime}
     given |= {"gpus": settings.spread.gpus if settings.spread.gpus != 1 else None, "place": settings.spread.place}
-    for name, value in (
-        given | vars(settings.sizes) | vars(settings.changes) | vars(settings.session) | {**others}
-    ).items():
-        if value or value is False:
-            yield name, value
+    given |= {**vars(settings.sizes), **vars(settings.changes), **vars(settings.session), **others}
+    return ((name, value) for name, value in given.items() if value or value is False)
 
 
 class Source(ABC):

@@ -1,4 +1,4 @@
-"""What every runtime offers, and what it answers with."""
+"""The protocol of a runtime, and the timeline and demands that it gives for a step."""
 
 from __future__ import annotations
 

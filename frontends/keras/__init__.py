@@ -1,1 +1,1 @@
-"""Keras models, traced through TensorFlow."""
+"""What tracing a Keras model takes on every backend: building, compiling, feeding and editing it."""

@@ -1,4 +1,4 @@
-"""What each way of giving a Keras model comes down to."""
+"""A Keras model that is ready to trace, and the protocol of the backends' tracers."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""What the name of a dimension tells."""
+"""The least size of a symbolic dimension, by its name."""
 
 
 def least_size(dimension: str) -> int:

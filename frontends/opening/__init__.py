@@ -1,1 +1,1 @@
-"""From what a user gives to the source that reads it."""
+"""Opens what a user gives, such as a path, a model or a graph, as a Source."""

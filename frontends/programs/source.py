@@ -55,7 +55,7 @@ class ProgramSource(Source):
                 return hand_step_offer(self._backend, stage.mode, precision)
         may_have_builder = not isinstance(self._outline, Outline) or self._outline.has_builder
         subject = "A saved model" if self._job.load_saved else f"The model in {self._job.path.name}"
-        return keras_offer(subject, self._backend, settings, "args", *["dims"] * may_have_builder)
+        return keras_offer(subject, self._backend, settings, "args", "loss", *["dims"] * may_have_builder)
 
     def asked(self, settings: Settings, names_device: bool) -> tuple[Source, Settings]:
         """A program's process has one backend for life."""

@@ -1,4 +1,4 @@
-"""What a generation means, whichever frontend builds it."""
+"""The lengths of a generation and the edit that chunks its prefill, for KerasHub and ONNX alike."""
 
 from dataclasses import dataclass
 

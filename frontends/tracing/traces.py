@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations
 from threading import RLock
 from typing import TYPE_CHECKING
@@ -11,20 +12,20 @@ from typing import TYPE_CHECKING
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.resize import OtherForm, resized
 from floodmark.analyzer.hardware.devices import Card
-from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.settings import Host, Settings, Sizes
 
 if TYPE_CHECKING:
     import networkx as nx
 
 _KEPT = 12
 _SMALLEST_LENGTH = 4  # below it, a square or a power could pass for a multiple
-Sizes = dict[object, int]
+Lengths = dict[object, int]
 
 
 class Traces:
     def __init__(self, trace: Callable[[Settings], nx.MultiDiGraph[str]]) -> None:
         self._trace, self._lock = trace, RLock()
-        self._graphs: OrderedDict[tuple[str, str], tuple[Sizes, nx.MultiDiGraph[str]]] = OrderedDict()
+        self._graphs: OrderedDict[tuple[str, str], tuple[Lengths, nx.MultiDiGraph[str]]] = OrderedDict()
 
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:
         with self._lock:
@@ -44,9 +45,9 @@ class Traces:
                 self._graphs.popitem(last=False)
             return graph
 
-    def _defaults(self, kin: list[tuple[str, str]]) -> Sizes:
+    def _defaults(self, kin: list[tuple[str, str]]) -> Lengths:
         """What the model takes for each size that some question left to it."""
-        found: Sizes = {}
+        found: Lengths = {}
         for key in kin:
             found |= {name: size for name, size in self._graphs[key][0].items() if repr(name) not in key[1]}
         return found
@@ -56,11 +57,12 @@ def _kind(settings: Settings, capability_matters: bool) -> str:
     """All that decides the graph, but for its sizes."""
     card = settings.card and Card("", 0, settings.card.compute_capability if capability_matters else (0, 0))
     shapes = {name: (0,) * len(shape) for name, shape in settings.sizes.input_shapes.items()}
-    bare = settings.having(batch=None, dims={}, prompt=None, new_tokens=None, input_shapes=shapes, card=card)
-    return repr(bare.having(host_memory=None, dataset=(), streamed=False, collects=True, order="runtime", traced=False))
+    return repr(
+        replace(settings, card=card, sizes=Sizes(input_shapes=shapes), host=Host(), order="runtime", traced=False)
+    )
 
 
-def _sizes(settings: Settings) -> Sizes:
+def _sizes(settings: Settings) -> Lengths:
     given = {
         "--batch": settings.sizes.batch,
         "--prompt": settings.sizes.prompt,
@@ -71,13 +73,13 @@ def _sizes(settings: Settings) -> Sizes:
     return {name: size for name, size in (*given.items(), *axes.items()) if size is not None}
 
 
-def _sizes_in(graph: nx.MultiDiGraph[str]) -> Sizes:
+def _sizes_in(graph: nx.MultiDiGraph[str]) -> Lengths:
     facts = graph.graph
     tokens = {"--prompt": facts["prompt"], "--new-tokens": facts["new_tokens"]} if facts["prompt"] else {}
     return {"--batch": facts["batch"], **facts["dims"], **tokens}
 
 
-def _derived(known: list[tuple[Sizes, nx.MultiDiGraph[str]]], wanted: Sizes) -> Iterator[nx.MultiDiGraph[str]]:
+def _derived(known: list[tuple[Lengths, nx.MultiDiGraph[str]]], wanted: Lengths) -> Iterator[nx.MultiDiGraph[str]]:
     """From the nearest two that differ from the wanted one in one size, or in several that are equal."""
     steps = []
     for sizes, graph in known:

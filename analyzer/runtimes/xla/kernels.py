@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from math import prod
 from typing import Literal, NamedTuple, cast
@@ -30,6 +31,9 @@ class Read(NamedTuple):
     elements: float
     transposed: bool = False  # neighbouring threads read far apart
     staged: bool = False  # but through shared memory, which makes up for that
+
+
+_new_read = partial(tuple.__new__, Read)  # a large step makes millions, and Read(...) takes three times as long
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -167,16 +171,15 @@ def fused(producer: Kernel, consumer: Kernel) -> Kernel:
     reads = consumer.reads.copy()
     uses = reads.pop(value)
     shares = {path: use.elements / max(value.elements, 1) for path, use in uses.items()}
+    can_stage = consumer.emitter in ("loop", "rows")
+    ways = [(outer, shares[outer], flips, stages) for outer, (_, flips, stages) in uses.items()]
     for operand, paths in producer.reads.items():
         reads[operand] = joined = dict(reads.get(operand, ()))
-        for outer, use in uses.items():
-            for inner, read in paths.items():
-                stays_staged = read.staged and outer == SAME_INDEX and consumer.emitter in ("loop", "rows")
-                joined[hash((outer, inner)) if outer and inner else outer or inner] = Read(
-                    read.elements * shares[outer],
-                    read.transposed != use.transposed,
-                    stays_staged or (use.staged and inner == SAME_INDEX),
-                )
+        for outer, share, flips, stages in ways:
+            for inner, (elements, transposed, staged) in paths.items():
+                staged = (staged and outer == SAME_INDEX and can_stage) or (stages and inner == SAME_INDEX)
+                path = hash((outer, inner)) if outer and inner else outer or inner
+                joined[path] = _new_read((elements * share, transposed != flips, staged))
     leads = producer.emitter != "loop" and consumer.emitter != "rows" and consumer.emitter != "call"
     leader = producer if leads else consumer
     return Kernel(

@@ -1,4 +1,4 @@
-"""From what the recorder saw to the Graph of a step."""
+"""Makes the Graph of a step from the operators that the recorder saw."""
 
 import gc
 from collections.abc import Callable, Iterable

@@ -60,10 +60,10 @@ Listener = Callable[[list[Op], list[Mark], list[Mark]], None]
 
 
 class DryOps:
-    def __init__(self, pretend: Callable[[], None], in_model: Callable[[], bool], listener: Listener) -> None:
+    def __init__(self, begin_dry_run: Callable[[], None], in_model: Callable[[], bool], listener: Listener) -> None:
         self.is_on = True
         self.results: weakref.WeakValueDictionary[int, Mark] = weakref.WeakValueDictionary()
-        self._pretend, self._in_model, self._listener = pretend, in_model, listener
+        self._begin_dry_run, self._in_model, self._listener = begin_dry_run, in_model, listener
         self._converter, self._numbers = Converter(tf.compat.v1.GraphDef()), count()
         self._nodes: dict[object, Any] = {}
         self._constants: dict[object, Mark] = {}
@@ -170,7 +170,7 @@ class DryOps:
         made = [y for op in ops for y in op.outputs]
         dry = dry or kind.startswith("Cudnn") or any(y.nbytes > limit for y in made)
         if dry:
-            self._pretend()
+            self._begin_dry_run()
             results = [_stand_in(kind, value.fact) for value in values]
         else:
             results = really()
