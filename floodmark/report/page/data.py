@@ -10,7 +10,7 @@ from floodmark.analysis import Analysis
 from floodmark.analyzer.graph.ops import CATEGORIES
 from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.explain.live import Held, group_key, kept_for, why_spent_ones_stay, written_out_layers
-from floodmark.report.record import DeviceUse, LayerRow, OpRow, Record
+from floodmark.report.record import DeviceUse, LayerRow, OpRow, PeakRow, Record
 from floodmark.report.recording import op_rows, peak_row
 from floodmark.report.terminal import plain
 from floodmark.report.verdict import in_order
@@ -80,7 +80,7 @@ def _tensors(analysis: Analysis) -> Iterator[Row]:
     for life in timeline.lifetimes:
         held = Held(life, life.count, life.nbytes, kept_for(life, running=life.op))
         yield {
-            **asdict(peak_row(held)),
+            **_peak_facts(peak_row(held)),
             "device": life.device.name,
             "group": groups.setdefault(group_key(life, written_out), len(groups)),
             "start": life.start,
@@ -95,7 +95,11 @@ def _tensors_at_peak(record: Record) -> Iterator[Row]:
         for group, tensor in enumerate(rows):
             peak = record.devices[device].peak_step
             stay = {"start": peak, "end": peak + 1, "spent_from": peak + 1, "spent_kept_for": ""}
-            yield {**asdict(tensor), **stay, "device": device.name, "group": group}
+            yield {**_peak_facts(tensor), **stay, "device": device.name, "group": group}
+
+
+def _peak_facts(row: PeakRow) -> Row:
+    return asdict(row) | {"shape": list(row.shape)}
 
 
 def _columns(rows: list[Row], keys: Sequence[str]) -> dict[str, list[str]]:
