@@ -19,9 +19,9 @@ OPTIMIZERS = [
 
 @pytest.mark.parametrize("given", OPTIMIZERS, ids=str)
 def test_the_graph_is_the_same_with_fewer_traces(given, monkeypatch):
-    layers = [keras.layers.Embedding(4, 4), *(keras.layers.Dense(width) for width in (4, 1, 7))]
+    layers = [keras.layers.Embedding(4, 4), *(keras.layers.Dense(width) for width in (4, 1, 7, 1, 3, 5))]
     model = keras.Sequential([keras.Input((2,), dtype="int32"), *layers])
-    optimizer, traced = keras.optimizers.get(given), []
+    optimizer, traced = getattr(keras.optimizers, given["class_name"])(**given["config"]), []
     optimizer.build(model.trainable_variables)
     repeat = updates._repeat
     monkeypatch.setattr(updates, "_repeat", lambda *arguments: traced.append(repeat(*arguments)))
@@ -54,4 +54,4 @@ def test_the_graph_is_the_same_with_fewer_traces(given, monkeypatch):
         with way:
             graphs.append(described(internals.traced(step, [])))
     assert graphs[0] == graphs[1]
-    assert len(traced) >= (0 if given["class_name"] == "Lamb" else 4)  # the second and third kernel and bias
+    assert len(traced) >= (0 if given["class_name"] == "Lamb" else 4)  # at least two kernels and two biases

@@ -1,4 +1,4 @@
-"""Traces an optimizer's update once for each rank of weight, and repeats its ops for the other weights.
+"""Traces an optimizer's update once for each kind of weight, and repeats its ops for the other weights.
 
 The graph is the one that tracing each update would give, down to the ops' names, on which Grappler's order depends.
 For XLA, which merges equal ops anyway, those that do not depend on the weight are not repeated.
@@ -18,7 +18,7 @@ from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.compiling import stored
 from floodmark.frontends.tracing.patching import Original, wrapped_here
 
-# Their update of a weight depends on nothing but its rank and type. That of Lamb or Muon depends on its name too.
+# Their update of a weight depends on nothing but its axes and type. That of Lamb or Muon depends on its name too.
 _ALIKE = "SGD Adam AdamW RMSprop Adagrad Adadelta Adamax Nadam Lion".split()
 
 
@@ -54,7 +54,9 @@ def _update(
         original(gradient, weight, rate)
         return
     variables = [weight, *map(stored, internals.slots_for(optimizer, weight))]
-    key = graph, graph.get_name_scope(), id(rate), *((len(x.shape), x.dtype) for x in (gradient, *variables))
+    # Some versions of Keras add by another op where all axes but one have size 1.
+    kinds = ((*(size > 1 for size in x.shape), x.dtype) for x in (gradient, *variables))
+    key = graph, graph.get_name_scope(), id(rate), *kinds
     if key in known:
         _repeat(known[key], graph, gradient, variables)
         return
