@@ -156,7 +156,7 @@ STEP_FIELDS: dict[str, dict[str, Field]] = {
     "trainer": {"optimizer": _TEXT, "loss": _TEXT, "compile_arguments": _DICT},
     "host": {
         **dict.fromkeys(("dataset", "kept_arrays", "results"), _ARRAYS),
-        **dict.fromkeys(("process_bytes", "loading_bytes"), _NATURAL),
+        **dict.fromkeys(("process_bytes", "loading_bytes", "merged_ops"), _NATURAL),
     },
     "cards": {"gpus": _NATURAL, "total_batch": _NATURAL, "pool_share": _made_by(float)},
     "tokens": dict.fromkeys(vars(Tokens()), _NATURAL),

@@ -66,6 +66,7 @@ class HostUse:
     results: tuple[Tensor, ...] = ()  # of all batches, which a prediction collects and joins
     process_bytes: int = 0  # resident, where the frontend knows
     loading_bytes: int = 0  # the most that its program held beyond that before the first step
+    merged_ops: int = 0  # that the process traces and keeps, though the graph has one for all that are equal
 
 
 @dataclass

@@ -22,9 +22,8 @@ _BYTES_PER_OP, _BYTES_PER_EAGER_OP = 42 * KIB, 2 * KIB
 
 def function_bytes(step: Step) -> int:
     """What a TensorFlow process keeps of a step that it has run."""
-    return sum(1 for _ in step.graph.walk()) * (
-        _BYTES_PER_EAGER_OP if step.runtime == "tensorflow_eager" else _BYTES_PER_OP
-    )
+    ops = sum(1 for _ in step.graph.walk()) + step.host.merged_ops
+    return ops * (_BYTES_PER_EAGER_OP if step.runtime == "tensorflow_eager" else _BYTES_PER_OP)
 
 
 def process_bytes(step: Step, has_card: bool) -> int:

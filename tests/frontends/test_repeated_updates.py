@@ -6,6 +6,7 @@ import keras
 import pytest
 import tensorflow as tf
 
+import floodmark
 from floodmark.frontends.backends.tensorflow import internals, updates
 
 OPTIMIZERS = [
@@ -55,3 +56,13 @@ def test_the_graph_is_the_same_with_fewer_traces(given, monkeypatch):
             graphs.append(described(internals.traced(step, [])))
     assert graphs[0] == graphs[1]
     assert len(traced) >= (0 if given["class_name"] == "Lamb" else 4)  # at least two kernels and two biases
+
+
+@pytest.mark.parametrize("precision", [None, "mixed_float16"])
+def test_under_xla_the_report_is_that_of_tracing_each_update(precision, monkeypatch):
+    def build():
+        return keras.Sequential([keras.Input((64,)), *(keras.layers.Dense(width) for width in (512, 8, 256))])
+
+    quick = floodmark.analyze(build, device="T4", precision=precision).to_dict()
+    monkeypatch.setattr(updates, "_ALIKE", [])
+    assert quick == floodmark.analyze(build, device="T4", precision=precision).to_dict()

@@ -78,15 +78,20 @@ def trace(built: Built, function: str, batches: Iterable[Any], settings: Setting
 
     def attempt(data: object) -> tuple[Any, Any]:
         tags.forget_trace()
+        repeats.left_out = 0
         return trace_function(getattr(model, function), data), data
 
-    with gpu.as_on(choice.card, choice.cudnn), repeated(compiling.optimizers_of(model), choice.runtime == "xla"):
+    with (
+        gpu.as_on(choice.card, choice.cudnn),
+        repeated(compiling.optimizers_of(model), choice.runtime == "xla") as repeats,
+    ):
         traced, data = first_that_traces(attempt, batches, tf.errors.OperatorNotAllowedInGraphError)
     variables = variables_of([model], compiling.optimizers_of(model) if function == "train_step" else [], tags)
     fed = batch_tensors(data, {layer.name for layer in tags.layers})
     graph, warnings = to_graph(traced, variables, fed, tags, choice)
     graph.inputs += _batches_ahead(model, fed * (function != "generate_step"), predicts=function == "predict_step")
     step = Step(graph, runtime=choice.runtime, layers=tags.layers)
+    step.host.merged_ops = repeats.left_out
     step.assumptions, step.warnings = list(choice.reasons), [*warnings, *_unmodelled(model, settings)]
     return step
 

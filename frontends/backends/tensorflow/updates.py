@@ -6,7 +6,7 @@ For XLA, which merges equal ops anyway, those that do not depend on the weight a
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -28,22 +28,29 @@ class _Update:
     handles: dict[int, int]  # by the id of its capture, the position of each variable among the weight and its slots
     names: list[tuple[str, str]]  # that were asked for in the optimizer's scope, each with the one that it got
     ops: list[tuple[str, Any, list[tf.Tensor], list[tf.Tensor]]]  # the name, NodeDef, inputs and outputs of each
+    shared: int = 0  # other ops, whose results the repeats use
+
+
+@dataclass
+class Repeats:
+    for_xla: bool
+    known: dict[Hashable, _Update] = field(default_factory=dict)
+    left_out: int = 0  # ops that TensorFlow itself would have traced
 
 
 @contextlib.contextmanager
-def repeated(optimizers: list[keras.Optimizer], for_xla: bool = False) -> Iterator[None]:
-    stock = [getattr(keras.optimizers, name) for name in _ALIKE]
+def repeated(optimizers: list[keras.Optimizer], for_xla: bool = False) -> Iterator[Repeats]:
+    repeats, stock = Repeats(for_xla), [getattr(keras.optimizers, name) for name in _ALIKE]
     with contextlib.ExitStack() as undo:
         for optimizer in (getattr(each, "inner_optimizer", each) for each in optimizers):
             if type(optimizer) in stock:
-                undo.enter_context(wrapped_here((optimizer, "update_step"), partial(_update, optimizer, {}, for_xla)))
-        yield
+                undo.enter_context(wrapped_here((optimizer, "update_step"), partial(_update, optimizer, repeats)))
+        yield repeats
 
 
 def _update(
     optimizer: keras.Optimizer,
-    known: dict[Hashable, _Update],
-    for_xla: bool,
+    repeats: Repeats,
     original: Original,
     gradient: tf.Tensor,
     weight: tf.Variable,
@@ -57,8 +64,9 @@ def _update(
     # Some versions of Keras add by another op where all axes but one have size 1.
     kinds = ((*(size > 1 for size in x.shape), x.dtype) for x in (gradient, *variables))
     key = graph, graph.get_name_scope(), id(rate), *kinds
-    if key in known:
-        _repeat(known[key], graph, gradient, variables)
+    if known := repeats.known.get(key):
+        _repeat(known, graph, gradient, variables)
+        repeats.left_out += known.shared
         return
     update = _Update(gradient, {}, [], [])
     scope, before = graph.get_name_scope(), graph.num_operations()
@@ -78,14 +86,15 @@ def _update(
     with wrapped_here((tf.Graph, "unique_name"), note_name), wrapped_here((type(graph), "capture"), note_capture):
         original(gradient, weight, rate)
     ops, own = graph.get_operations()[before:], {id(gradient), *update.handles}
-    for op in ops:
-        is_own = not for_xla or any(id(x) in own for x in op.inputs)
-        if is_own and op.type != "Placeholder":  # a capture, which the first op that reads it makes again
+    for op in (op for op in ops if op.type != "Placeholder"):  # a capture is made again by the first op that reads it
+        if repeats.for_xla and not any(id(x) in own for x in op.inputs):
+            update.shared += 1
+        else:
             own.update(map(id, op.outputs))
             (definition := op.node_def).ClearField("input")
             update.ops.append((op.name, definition, list(op.inputs), op.outputs))
     if not any(op.type == "Const" and op.outputs[0].shape.rank for op in ops):  # it would have this weight's shape
-        known[key] = update
+        repeats.known[key] = update
 
 
 def _repeat(update: _Update, graph: tf.Graph, gradient: tf.Tensor, variables: list[tf.Variable]) -> None:
