@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import time
-from unittest import mock
 
 from benchmarks.keras_runs import MODELS
 
@@ -26,41 +25,6 @@ def command(function: str, *options: str) -> tuple[float, int, dict]:
     return time.perf_counter() - start, 1024 * usage.ru_maxrss, report
 
 
-def own_share() -> None:
-    """Everything but importing TensorFlow, building and tracing the model, and Grappler is floodmark's own time."""
-    start = time.perf_counter()
-    import floodmark
-    from floodmark.frontends.keras.environment import load_keras
-
-    theirs = 0.0
-
-    def timed(function):
-        def call(*args, **kwargs):
-            nonlocal theirs
-            begun = time.perf_counter()
-            result = function(*args, **kwargs)
-            theirs += time.perf_counter() - begun
-            return result
-
-        return call
-
-    timed(load_keras)()
-    import keras
-
-    from floodmark.frontends.backends.tensorflow import grappler, trace
-    from floodmark.frontends.keras import steps
-
-    with (
-        mock.patch.object(steps, "_build", timed(steps._build)),
-        mock.patch.object(keras.optimizers.SGD, "build", timed(keras.optimizers.SGD.build)),
-        mock.patch.object(trace, "func_graph_from_py_func", timed(trace.func_graph_from_py_func)),
-        mock.patch.object(grappler.tf_optimizer, "OptimizeGraph", timed(grappler.tf_optimizer.OptimizeGraph)),
-    ):
-        str(floodmark.analyze(f"{REFERENCE}:resnet50", batch=8))
-    ours = time.perf_counter() - start - theirs
-    print(f"ResNet50 training: {ours:.1f} s of our own on {theirs:.1f} s of TensorFlow's, {ours / theirs:.0%} on top")
-
-
 def main(backend: str = "tensorflow") -> None:
     os.environ["KERAS_BACKEND"] = backend
     _, resident, report = command("cnn_lstm_640px", "--batch=1")
@@ -68,8 +32,6 @@ def main(backend: str = "tensorflow") -> None:
     short, long = (min(command("tagger", f"--dim=steps={steps}")[0] for _ in range(2)) for steps in (20, 20_000))
     print(f"tagger: {short:.1f} s at 20 steps, {long:.1f} s at 20,000: {long / short:.2f} times")
     print(f"TimeDistributed over 20,000 steps: {command('time_distributed_softmax', '--dim=steps=20000')[0]:.1f} s")
-    if backend == "tensorflow":
-        own_share()
 
 
 if __name__ == "__main__":
