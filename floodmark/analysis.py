@@ -10,7 +10,7 @@ from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.ops import Graph, Op
 from floodmark.analyzer.graph.placement import layer_devices, request_devices
-from floodmark.analyzer.graph.step import BackendName, Framework, Step
+from floodmark.analyzer.graph.step import Framework, Step
 from floodmark.analyzer.hardware.cards import reserve_bytes
 from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.memory.host import TENSORFLOW_PROCESS, HostArrays, add_arrays, function_bytes, total_bytes
@@ -23,7 +23,7 @@ from floodmark.analyzer.schedule.generation import stage_of
 from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.timing.estimate import times
-from floodmark.frontends.frameworks.backend import Backend, all_backends, backend_named
+from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.frameworks.datasets import held_arrays
 from floodmark.frontends.source import Offer, Place, Source, Stage, StageKind
 
@@ -253,11 +253,6 @@ def _with_host(analysis: Analysis, **changes: int) -> Analysis:
     demands = analysis.execution.demands
     changed = {**demands, HOST: replace(demands[HOST], **changes)}
     return replace(analysis, execution=replace(analysis.execution, demands=changed))
-
-
-def backend_of(step: Step, asked: BackendName | None = None) -> Backend:
-    """Keras's default for a step that has none."""
-    return backend_named(name) if (name := step.origin.backend or asked) else all_backends()[0]
 
 
 def _runtime(step: Step, settings: Settings) -> Runtime:

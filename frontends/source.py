@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -11,11 +11,14 @@ from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.dataflow.read import read_step
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.step import Framework, Mode, Step
+from floodmark.analyzer.onnx_ir.passes import Passes
 from floodmark.analyzer.settings import Settings
 
 if TYPE_CHECKING:
     import networkx as nx
 
+# Gives the chosen runtime's rewrites of an ONNX model. It is passed in, since a frontend imports no runtime.
+PassesFor = Callable[[Settings], Passes]
 StageKind = Literal["training", "validation", "evaluation", "prediction", "prefill", "decode"]
 _FLAGS = {"dims": "--dim", "input_shapes": "--input-shape", "edits": "an edit", "args": "arguments"}
 

@@ -9,11 +9,12 @@ from floodmark.advice import batch, dataset, keras, torch
 from floodmark.advice.change import Change
 from floodmark.advice.ranking import Trial, Trials
 from floodmark.advice.recomputation import Point, Recomputation, recomputation_for
-from floodmark.analysis import Analysis, backend_of, run
+from floodmark.analysis import Analysis, run
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.hardware.devices import DEVICES, HOST, Device
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
+from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.source import Place, Source
 from floodmark.options import Listing
 from floodmark.report.record import SCHEMA

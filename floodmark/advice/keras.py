@@ -11,12 +11,13 @@ from floodmark.advice import hub
 from floodmark.advice import keras_code as code
 from floodmark.advice.change import Change, half_type, with_edit
 from floodmark.advice.recomputation import REBUILDABLE, Recomputation
-from floodmark.analysis import Analysis, backend_of, run
+from floodmark.analysis import Analysis, run
 from floodmark.analyzer.dataflow.write import write_step
 from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.settings import Edit, Settings
 from floodmark.explain.causes import names
+from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.keras import edits
 from floodmark.frontends.keras.recipes import source_of
 from floodmark.frontends.opening.graph import GraphSource

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from floodmark.advice.change import Change, with_edit
 from floodmark.advice.keras_code import code_for
 from floodmark.advice.schedules import Chain, Link, Schedule
-from floodmark.analysis import Analysis, backend_of
+from floodmark.analysis import Analysis
 from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.timing.estimate import times
+from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.keras.edits import Recompute
 
 REBUILDABLE = ("Functional", "Sequential")  # the models whose wiring is known

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from floodmark.analysis import backend_of
 from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.schedule.timeline import IN_FLIGHT
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import STEPS, Axes
 from floodmark.explain.live import FOR_SAMPLING, Held
+from floodmark.frontends.frameworks.backend import backend_of
 
 CULPRIT = 0.25  # the share of the peak from which something is called a cause
 _WORTH_NAMING = 0.1

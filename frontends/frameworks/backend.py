@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import get_args
 
-from floodmark.analyzer.graph.step import BackendName, RuntimeName
+from floodmark.analyzer.graph.step import BackendName, RuntimeName, Step
 
 Version = tuple[int, int]
 
@@ -50,3 +50,12 @@ def backend_named(name: BackendName) -> Backend:
 def all_backends() -> list[Backend]:
     """Keras's default first."""
     return list(map(backend_named, get_args(BackendName)))
+
+
+def default_backend() -> Backend:
+    return backend_named(get_args(BackendName)[0])
+
+
+def backend_of(step: Step, asked: BackendName | None = None) -> Backend:
+    """Keras's default for a step that has none."""
+    return backend_named(name) if (name := step.origin.backend or asked) else default_backend()

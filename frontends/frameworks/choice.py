@@ -10,7 +10,7 @@ from typing import Any
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.step import BackendName
-from floodmark.frontends.frameworks.backend import Backend, all_backends, backend_named
+from floodmark.frontends.frameworks.backend import Backend, all_backends, backend_named, default_backend
 
 _SETS_BACKEND = re.compile(r"""^[^#\n]*(?:KERAS_BACKEND['"]?\]? *[=,: ]|set_backend\() *['"]?(\w+)""", re.MULTILINE)
 _USES_KERAS_2_NAMES = re.compile(r"^\s*(import|from) tf_keras\b|\b(tf|tensorflow)(\.| import )keras", re.MULTILINE)
@@ -61,7 +61,7 @@ def backend_named_in(code: str) -> BackendName | None:
     if named := [x.name for name in _SETS_BACKEND.findall(code) for x in backends if x.name == name]:
         return named[-1]
     if _USES_KERAS_2_NAMES.search(code):
-        return backends[0].name
+        return default_backend().name
     imported = set(re.findall(r"^\s*(?:import|from) (\w+)", code, re.MULTILINE))
     first = next((backend for backend in backends if backend.name in imported), None)
     return first.name if first and first.own_model and not any("keras" in name for name in imported) else None
@@ -72,4 +72,4 @@ def _loaded() -> str | None:
 
 
 def _configured() -> str:
-    return str(keras_settings().get("backend", all_backends()[0].name))
+    return str(keras_settings().get("backend", default_backend().name))

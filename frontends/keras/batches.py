@@ -1,6 +1,5 @@
 """The batches that `fit`, `evaluate` or `predict` would draw from their data."""
 
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.ops import Tensor
 from floodmark.analyzer.units import BITS
 from floodmark.frontends.frameworks.choice import keras_backend
+from floodmark.frontends.frameworks.models import is_instance
 from floodmark.frontends.keras import internals
 from floodmark.frontends.tracing.specs import Spec, dtype_name, elements, shapes_in
 from floodmark.frontends.tracing.streams import MOST_BATCHES, MOST_SECONDS, is_regular, length_of
@@ -78,7 +78,7 @@ def _drawn(stream: Any, length: int | None) -> Iterator[Any]:
     """The last batch early, where that can be had: data is often sorted by length."""
     if length and hasattr(stream, "__getitem__") and hasattr(stream, "on_epoch_end"):
         return (stream[index] for index in (0, *range(length - 1, 0, -1)))
-    is_loader = isinstance(stream, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ()))
+    is_loader = is_instance(stream, "torch.utils.data:DataLoader")
     return (tuple(batch) if is_loader and isinstance(batch, list) else batch for batch in stream)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,14 +23,12 @@ from floodmark.frontends.onnx.layers import describe_layers
 from floodmark.frontends.onnx.limits import MAX_NODES
 from floodmark.frontends.onnx.resolve import Resolver
 from floodmark.frontends.onnx.runs import Runs
-from floodmark.frontends.source import Offer, Source
+from floodmark.frontends.source import Offer, PassesFor, Source
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-# Gives the chosen runtime's rewrites of a model. It is passed in, since a frontend imports no runtime.
-PassesFor = Callable[[Settings], Passes]
 _IN_ANY_MODE = "mode", "batch", "dims", "input_shapes", "prompt", "new_tokens", "precision", "edits", "gpus", "place"
 _WAYS_OUT = {
     **dict.fromkeys(("lora", "quantize"), "That is Keras's. For an ONNX model, try --precision int8."),

@@ -2,14 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.onnx_ir.passes import Passes
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.files import text
 from floodmark.frontends.files.formats import HDF5, WEIGHTS_ONLY, ZIP, is_onnx, is_saved_model, refuse_foreign
@@ -25,11 +23,10 @@ from floodmark.frontends.saved import files
 from floodmark.frontends.saved.config import Saved, looks_like_config, read_config
 from floodmark.frontends.saved.presets import build_preset, is_preset_folder, is_preset_name
 from floodmark.frontends.saved.source import SavedModelSource, saved_source
-from floodmark.frontends.source import Source
+from floodmark.frontends.source import PassesFor, Source
 from floodmark.frontends.summary.parse import parse_tables
 from floodmark.frontends.summary.source import SummarySource
 
-PassesFor = Callable[[Settings], Passes]
 _KINDS = (
     "Give an ONNX, .keras or .h5 file, a Keras config, a SavedModel folder, a Python file or a pasted model.summary()."
 )

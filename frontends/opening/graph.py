@@ -10,7 +10,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.placement import refuse_gpu, uses_host
 from floodmark.analyzer.graph.step import RuntimeName, Step
 from floodmark.analyzer.settings import Settings
-from floodmark.frontends.frameworks.backend import all_backends, backend_named
+from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.source import Offer, Source
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class GraphSource(Source):
 
 def _runtime_of(step: Step, settings: Settings) -> RuntimeName:
     named, asked = step.runtime, settings.runtime
-    others = backend_named(step.origin.backend).runtimes if step.origin.backend else all_backends()[0].runtimes
+    others = backend_of(step).runtimes
     if asked is None:
         cannot_compile = named == "xla" and (uses_host(step.graph) or not settings.card)
         return next(iter(others)) if cannot_compile else named

@@ -10,7 +10,7 @@ from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.units import MIB, format_bytes
 from floodmark.frontends.files import text
 from floodmark.frontends.files.formats import PYTORCH_WAYS, WEIGHTS_ONLY
-from floodmark.frontends.frameworks.backend import all_backends
+from floodmark.frontends.frameworks.backend import default_backend
 from floodmark.frontends.saved.config import Saved, read_config
 
 MAX_CONFIG_BYTES = 64 * MIB  # a Constant initializer writes a whole embedding matrix into it
@@ -46,7 +46,7 @@ def read_hdf5(path: Path) -> Saved:
     try:
         import h5py
     except ImportError:
-        raise FloodmarkError(f"Keras models need Keras. {all_backends()[0].how_to_install}") from None
+        raise FloodmarkError(f"Keras models need Keras. {default_backend().how_to_install}") from None
     try:
         with h5py.File(path, "r", locking=False) as file:
             found = [file.attrs.get(name, "") for name in ("model_config", "training_config", "keras_version")]
