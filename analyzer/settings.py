@@ -11,8 +11,9 @@ from floodmark.analyzer.graph.step import BackendName, Mode, RuntimeName
 from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
 
 Level = Literal["none", "basic", "extended", "all"]  # of ONNX Runtime's graph optimisation
-Quantization = Literal["int8", "int4", "float8"]
+Quantization = Literal["int8", "int4", "nf4", "float8"]
 OrderChoice = Literal["runtime", "minimal"] | tuple[Hashable, ...]  # or the graph's op nodes, in a caller's order
+_RECORDS = "sizes", "changes", "session", "spread", "host"
 
 
 class Edit:
@@ -89,11 +90,14 @@ class Settings:
 
     def having(self, **values: Any) -> Settings:
         """A copy with these values, each in the record that has a field of its name."""
-        for name in ("sizes", "changes", "session", "spread", "host"):
+        for name in _RECORDS:
             part = getattr(self, name)
             if own := {key: values.pop(key) for key in vars(part) if key in values}:
                 values[name] = replace(part, **own)
         return replace(self, **values)
+
+    def value_of(self, name: str) -> Any:
+        return next(vars(x)[name] for x in (self, *map(vars(self).get, _RECORDS)) if name in vars(x))
 
     @property
     def compute_device(self) -> Device:

@@ -235,7 +235,7 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
     if chosen and stage.place != chosen.place:
         return own.having(batch=None, input_shapes={}, order="runtime")
     is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
-    if (chosen.batch != stage.batch) if chosen else is_shape_check:
+    if ((chosen.batch, chosen.knob) != (stage.batch, stage.knob)) if chosen else is_shape_check:
         own = own.having(batch=None)
     if not chosen and stage.is_by_hand and stage.kind != "training":
         own = own.having(optimizer=None, loss=None)
@@ -280,7 +280,8 @@ def split_batch(source: Source, settings: Settings) -> tuple[Settings, Settings]
     if settings.card is None:
         raise FloodmarkError(f"--gpus {settings.spread.gpus} needs to know the card. Add it, as in --device T4.")
     if settings.stage and source.stages(settings):
-        batch = settings.sizes.batch or source.stages(settings)[settings.stage - 1].batch
+        stage = source.stages(settings)[settings.stage - 1]
+        batch = settings.sizes.batch or stage.batch * stage.ranks
     else:
         facts = {} if settings.sizes.batch else source.graph(settings).graph
         batch = settings.sizes.batch or facts["total_batch"] or facts["batch"]

@@ -37,7 +37,7 @@ _OPTIONS = (
     click.option("--prompt", metavar="N", help="The tokens that a generation starts from."),
     click.option("--new-tokens", metavar="N", help="The tokens that it adds."),
     click.option("--lora", metavar="RANK", help="Train adapters on a frozen Keras model."),
-    click.option("--quantize", metavar="int8|int4|float8", help="As Keras's model.quantize does."),
+    click.option("--quantize", metavar="int8|int4|nf4|float8", help="As Keras or bitsandbytes does."),
     click.option(
         "--dim",
         "dims",

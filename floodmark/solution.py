@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _TOKENS = "prompt", "new-tokens", "new_tokens"
 _MOST_SAMPLES, _SAMPLED_OPS = 24, 40_000  # for looking below the answer, where no size costs a trace
 _ALWAYS = "schema", "for", "value", "complete", "explanation", "report"
+_MOST_RANKS = 64  # of a distributed program
 _FIRST_TRY = 64  # for a dimension that has no value yet
 
 
@@ -221,8 +222,12 @@ def _describe(target: str, search: Search) -> list[str]:
 
 def _lines_to_change(analysis: Analysis, batch: int) -> list[str]:
     stages = [outcome.stage for outcome in analysis.stages if outcome.batch == batch]
-    too_large = [stage for stage in stages if stage.batch > batch]
-    return [f"Change the batch of the {x.kind} at {x.place}, now {x.batch:,}." for x in too_large or stages[:1]]
+    too_large = [stage for stage in stages if stage.batch * stage.ranks > batch]
+    return [
+        f"Change {x.knob or 'the batch'} of the {x.kind} at {x.place}, now {x.batch:,}"
+        + (f", to {batch // x.ranks:,}: that is the share of each card." if x.ranks > 1 else ".")
+        for x in too_large or stages[:1]
+    ]
 
 
 def _smallest_card(source: Source, settings: Settings) -> tuple[str | None, Analysis, list[str]]:
@@ -251,8 +256,13 @@ def _fewest_cards(source: Source, settings: Settings) -> tuple[int | None, Analy
         return run(source, settings.having(gpus=gpus))
 
     name, most = settings.card.name, max([analyse(1).batch, *(outcome.batch for outcome in analyse(1).stages)])
+    if not analyse(1).fits and any(outcome.stage.ranks > 1 for outcome in analyse(2).stages):
+        most = _MOST_RANKS
     if not analyse(1).fits and not (last := analyse(most)).fits:
-        sentence = f"Each card holds the whole model, and even with one sample on each it {_shortfall(last)}."
+        few = "Each card holds the whole model, and even with one sample on each"
+        sentence = (
+            f"{f'Even as one of {most} ranks' if last.stage and last.stage.ranks > 1 else few} it {_shortfall(last)}."
+        )
         return None, last, ["No number of cards fits.", f"{sentence} {_largest_part(last)}"]
     enough = next(gpus for gpus in (min(2**power, most) for power in count()) if analyse(gpus).fits)
     gpus = bisect_left(range(enough), True, lo=enough // 2 + 1, key=lambda gpus: bool(analyse(gpus).fits))

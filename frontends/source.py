@@ -42,6 +42,8 @@ class Stage:
     gpus: int | None = None  # of the strategy that it runs under
     uses_keras: bool = True  # so Keras's policy sets its precision
     is_retraced: bool = False
+    ranks: int = 1  # the processes of a distributed program. `batch` is that of one.
+    knob: str = ""  # the argument of a library's that sets its batch
 
     @property
     def is_by_hand(self) -> bool:

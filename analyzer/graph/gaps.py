@@ -15,6 +15,7 @@ GapKind = Literal[
     "process",  # another program, thread or child
     "optimizer",  # one that never stepped
     "weights",  # trainable ones that no step used
+    "offload",  # a model that a library spreads over the card and the host
     "unmodelled",  # an op, a layer or a way of running
 ]
 

@@ -59,6 +59,16 @@ class Trainer:
 
 
 @dataclass
+class Library:
+    """One whose own loop runs the step, such as Transformers' Trainer."""
+
+    library: str = ""
+    batch_argument: str = ""  # the one that sets this step's batch
+    arguments: dict[str, object] = field(default_factory=dict)  # of its, that bear on memory
+    places: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line at which to set each
+
+
+@dataclass
 class HostUse:
     """What the RAM holds beside the step's own tensors."""
 
@@ -119,6 +129,7 @@ class Step:
     input_shapes: dict[str, Shape] = field(default_factory=dict)  # with the batch
     origin: Origin = field(default_factory=Origin)
     trainer: Trainer = field(default_factory=Trainer)
+    library: Library = field(default_factory=Library)
     host: HostUse = field(default_factory=HostUse)
     cards: CardUse = field(default_factory=CardUse)
     tokens: Tokens = field(default_factory=Tokens)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from floodmark.advice import batch, dataset, keras, pipeline, torch
+from floodmark.advice import batch, dataset, keras, libraries, pipeline, torch
 from floodmark.advice.change import Change
 from floodmark.advice.ranking import Trial, Trials
 from floodmark.advice.recomputation import Point, Recomputation, recomputation_for
@@ -150,7 +150,8 @@ def _model_changes(source: Source | None, baseline: Analysis, recomputation: Rec
     if source.framework is None:
         raise FloodmarkError("Advice changes a model and builds it again, which a graph cannot be. Give the model.")
     if baseline.step.origin.framework != "keras" and backend_of(baseline.step).is_eager:
-        return torch.changes(baseline)
+        is_module = not (baseline.stage or baseline.step.library.library)
+        return torch.changes(baseline) if is_module else libraries.changes(baseline)
     if source.framework != "onnx":
         return keras.changes(baseline, recomputation)
     from floodmark.advice import onnx  # which imports the onnx package
@@ -193,5 +194,5 @@ def _row(trials: Trials, trial: Trial, baseline: Analysis, whole: Analysis) -> _
         code="\n\n".join(_codes(changes, after)),
         time_ratio=trials.time_ratio(trial),
         alters_results=trial.alters_results,
-        place=baseline.stage.place if baseline.stage and baseline.stage.place.line else None,
+        place=changes[0].place or (baseline.stage.place if baseline.stage and baseline.stage.place.line else None),
     )

@@ -1,5 +1,6 @@
 """A smaller batch: as large as fits, or else half."""
 
+from floodmark.advice import libraries
 from floodmark.advice.change import Change
 from floodmark.advice.keras_code import code_for
 from floodmark.analysis import Analysis, run
@@ -45,6 +46,8 @@ def _in_equal_parts(analysis: Analysis, batch: int) -> int:
 
 def _change(source: Source, analysis: Analysis, batch: int) -> Change:
     step, stage = analysis.step, analysis.stage
+    if step.library.batch_argument or step.library.library == "Lightning":
+        return libraries.smaller_batch(analysis, batch)
     passes = -(-analysis.batch // batch)
     title, cost = f"Use batches of {batch:,}", f"{passes:,} smaller runs for each one now"
     edits: tuple[Edit, ...] = ()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.settings import Edit, Settings
+from floodmark.frontends.source import Place
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Change:
     layers: tuple[str, ...] = ()
     may_help: Callable[[], bool] | None = None  # a test on the present graph, which can save a trace
     slowdown: float = 1.0  # for what costs time that the graph does not show
+    place: Place | None = None  # of the line to edit, where that is not the step's own
 
     @property
     def alters_results(self) -> bool:

@@ -7,8 +7,6 @@ from floodmark.analysis import Analysis
 
 
 def changes(analysis: Analysis) -> Iterator[Change]:
-    if analysis.stage:  # a step that a program writes itself cannot be traced again
-        return
     card, trains = analysis.settings.card, analysis.step.mode == "training"
     if not analysis.settings.changes.precision:
         half = half_type(card)

@@ -28,6 +28,7 @@ class Backend:
     device_count_variable: str = ""  # with it, the CPU shows as several devices
     growth_settings: tuple[tuple[str, str], ...] = ()  # variables, with values under which it takes its pool as needed
     limit_variable: str = ""  # of its pool, in MiB
+    libraries: tuple[str, ...] = ()  # that are built on it, so a program which imports one is its own
     # How Keras works on it:
     has_graph_mode: bool = False  # it has graphs, tapes, variables and an input pipeline of its own, which Keras uses
     is_eager: bool = False  # Python runs each trip of a loop
@@ -47,7 +48,7 @@ class Backend:
         use.pool_limit = int(limit) * MIB if (limit := os.environ.get(self.limit_variable, "")).isdecimal() else 0
 
     def part(self, module: str) -> ModuleType:
-        """`tracer` traces Keras models, `follower` follows programs, and `own_models` traces an `own_model`."""
+        """`tracer` traces Keras models, `follower` and `libraries` follow programs, `own_models` an `own_model`."""
         return import_module(f"floodmark.frontends.backends.{self.name}.{module}")
 
 

@@ -64,8 +64,8 @@ def backend_named_in(code: str) -> BackendName | None:
         return default_backend().name
     lines = re.findall(r"^\s*(?:import ([\w., ]+)|from (\w+))", code, re.MULTILINE)
     imported = {name.split()[0].partition(".")[0] for x in lines for name in "".join(x).split(",") if name.strip()}
-    imported |= {"torch"} if imported & {"torchvision", "timm"} else set()
-    first = next((backend for backend in backends if backend.name in imported), None)
+    named_first = [x for x in backends if x.name in imported] + [x for x in backends if imported & {*x.libraries}]
+    first = next(iter(named_first), None)
     return first.name if first and first.own_model and not any("keras" in name for name in imported) else None
 
 

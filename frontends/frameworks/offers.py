@@ -8,7 +8,8 @@ from floodmark.frontends.frameworks.backend import Backend
 from floodmark.frontends.source import Offer
 
 _OF_ANY_MODEL = "batch", "input_shapes", "gpus"
-_OF_KERAS = "mode", "backend", "prompt", "new_tokens", "precision", "lora", "quantize", "edits"
+_OF_KERAS = "mode", "backend", "prompt", "new_tokens", "precision", "lora", "edits"
+_KERAS_QUANTIZES = "int8", "int4", "float8"
 _OF_TRAINING = "optimizer", "loss"
 
 
@@ -17,7 +18,8 @@ def keras_offer(subject: str, backend: Backend, settings: Settings, *more: str) 
     trains = settings.mode in (None, "training") or settings.stage
     free = *_OF_ANY_MODEL, *_OF_KERAS, *_OF_TRAINING * bool(trains), *["place"] * backend.has_graph_mode, *more
     ways_out = dict.fromkeys(_OF_TRAINING, "That is for --mode training.") | {"dims": "Use --input-shape."}
-    return Offer(subject, free, {"runtime": backend.runtimes}, ways_out | _on(backend))
+    ways_out["quantize"] = f"Keras has {', '.join(_KERAS_QUANTIZES)}."
+    return Offer(subject, free, {"runtime": backend.runtimes, "quantize": _KERAS_QUANTIZES}, ways_out | _on(backend))
 
 
 def own_model_offer(backend: Backend, settings: Settings) -> Offer:
@@ -28,9 +30,9 @@ def own_model_offer(backend: Backend, settings: Settings) -> Offer:
     return Offer(f"A model of {backend.title}", (*_OF_ANY_MODEL, *changes, "args"), limited, ways_out | _on(backend))
 
 
-def hand_step_offer(backend: Backend, mode: Mode, precision: str | None) -> Offer:
-    """`precision` is the policy of Keras's that the step has run under, if any."""
-    free = "backend", "batch", "dims", "gpus", *["place"] * backend.has_graph_mode
+def hand_step_offer(backend: Backend, mode: Mode, precision: str | None, read: Collection[str]) -> Offer:
+    """`precision` is the policy of Keras's that the step has run under, and `read` what its libraries have taken."""
+    free = "backend", "batch", "dims", "gpus", *read, *["place"] * backend.has_graph_mode
     limited: dict[str, Collection[object]] = {"runtime": backend.runtimes, "mode": [mode], "precision": [precision]}
     return Offer("A step that is written by hand", free, limited, {"": "Change it in the code."} | _on(backend))
 

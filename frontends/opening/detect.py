@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,11 +20,12 @@ from floodmark.frontends.opening.graph import GraphSource
 from floodmark.frontends.pasted.blocks import has_keras_code
 from floodmark.frontends.pasted.source import PastedSource
 from floodmark.frontends.programs.messages import Job
+from floodmark.frontends.programs.named import BACKEND, NamedSource, has_transformers, is_hub_name
 from floodmark.frontends.programs.reading import program_at
 from floodmark.frontends.programs.source import PortableSource, ProgramSource
 from floodmark.frontends.saved import files
 from floodmark.frontends.saved.config import Saved, looks_like_config, read_config
-from floodmark.frontends.saved.presets import build_preset, is_preset_folder, is_preset_name
+from floodmark.frontends.saved.presets import build_preset, config_in, is_preset_folder, is_preset_name
 from floodmark.frontends.saved.source import SavedModelSource, saved_source
 from floodmark.frontends.source import PassesFor, Source
 from floodmark.frontends.summary.parse import parse_tables
@@ -31,6 +33,7 @@ from floodmark.frontends.summary.source import SummarySource
 
 _KINDS = (
     "Give an ONNX, .keras or .h5 file, a Keras config, a SavedModel folder, a Python file, "
+    "a Hugging Face model as its folder or as OWNER/NAME, "
     "or a text with Keras code or a model.summary() in it."
 )
 _UNKNOWN = "is not a model that floodmark reads."
@@ -96,6 +99,8 @@ class _Opener:
                 return self._program(Path(target[1]), target[2])
             if not path.exists() and is_preset_name(given):
                 return self._preset(given)
+            if not path.exists() and is_hub_name(given):
+                return NamedSource(given, self.trust)
             if not given or not path.exists():
                 raise FloodmarkError(f"There is no file {target[1] if target else given!r}. {_KINDS}")
             if path.is_dir():
@@ -110,12 +115,19 @@ class _Opener:
         if any(folder.glob("*.onnx")) or any(folder.glob("onnx/*.onnx")):
             return _onnx(folder, self.passes_for)
         if (folder / "config.json").is_file():
+            if "model_type" in config_in(folder) and not self._prefers_keras_hub():
+                return NamedSource(str(folder), self.trust)
             if is_preset_folder(folder):
                 return self._preset(str(folder.absolute()))
             return self._saved(files.read_unzipped(folder))
         if any(folder.glob("*.index")):
             raise FloodmarkError(f"{folder} has a checkpoint, which {WEIGHTS_ONLY}")
         raise FloodmarkError(f"{folder} is a folder with no ONNX file, saved_model.pb or config.json in it. {_KINDS}")
+
+    def _prefers_keras_hub(self) -> bool:
+        """It converts some of Transformers' models."""
+        backend = self.settings.backend
+        return (backend not in (None, BACKEND.name)) or bool(find_spec("keras_hub") and not has_transformers())
 
     def _file(self, path: Path) -> Source:
         with path.open("rb") as file:
@@ -148,6 +160,8 @@ class _Opener:
         content = text.normalise(raw)
         if re.match(r'\s*\{\s*"cells"', content):
             raise FloodmarkError(f"{label} is a notebook. To have it run, give it as a file whose name ends in .ipynb.")
+        if content.lstrip().startswith("{") and '"model_type"' in content and '"class_name"' not in content:
+            raise FloodmarkError(f"{label} is a config of Transformers. Give a folder that has it as config.json.")
         if looks_like_config(content):
             try:
                 return self._saved(read_config(content, label))

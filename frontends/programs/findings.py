@@ -45,6 +45,7 @@ def outline_of(program: Program, recorded: list[Recorded]) -> Outline:
         constants=constants | program.absences.given,
         knobs={batch: batch_knobs(trees, constants, batch) for batch in batches},
         card_facts=facts_read(job.settings.card),
+        options_read=frozenset(program.follower.options_read),
     )
 
 

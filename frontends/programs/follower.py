@@ -56,6 +56,8 @@ class Follower(ABC):
         self.keras_is_tracing: Callable[[], bool] = lambda: False  # whether a call now only works out shapes
         self.keras_hooks: KerasHooks = lambda card: contextlib.nullcontext()
         self.unfinished: tuple[Place, str] | None = None  # the last step that an error cut off, and that error
+        self.options_read: set[str] = set()
+        self.code = "\n".join(cell.code for cell in job.cells)
         self._undo = contextlib.ExitStack()
         self.install()
 
@@ -153,6 +155,11 @@ class Follower(ABC):
 
     # The bookkeeping.
 
+    def asked(self, option: str) -> Any:
+        """Its value. The program is then run again for any other."""
+        self.options_read.add(option)
+        return self.settings.value_of(option)
+
     def is_unknown(self, value: object) -> bool:
         return isinstance(value, Unknown) or self.is_result(value)
 
@@ -238,5 +245,6 @@ class Follower(ABC):
     ) -> Recorded:
         gpus, uses_keras = self.stages.gpus_by_hand, bool(step.keras_version)
         stage = Stage(step.kind, step.place, step.batch or 1, call, gpus, uses_keras, is_retraced)
+        stage = replace(stage, ranks=step.ranks or 1, knob=step.library.batch_argument)
         in_ram = list(map(copy, arrays.LEDGER.alive()))
         return Recorded(stage, make, held=list(held), arrays=in_ram, feedings=self.pipelines.now())

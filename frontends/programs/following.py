@@ -85,6 +85,7 @@ class Following:
         own.unreached = [x for x in own.unreached if x in other.unreached or other.has_failed]
         own.constants = other.constants | own.constants
         own.knobs, own.card_facts = other.knobs | own.knobs, own.card_facts | other.card_facts
+        own.options_read |= other.options_read
         return other.turns
 
     def graph(self, settings: Settings) -> nx.MultiDiGraph[str]:

@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from floodmark.analyzer.graph.ops import Graph
-from floodmark.analyzer.graph.step import Layer, Mode, Origin, RuntimeName, Step
+from floodmark.analyzer.graph.step import Layer, Library, Mode, Origin, RuntimeName, Step, Tokens
 from floodmark.analyzer.units import MIB
 from floodmark.frontends.frameworks import versions
 from floodmark.frontends.frameworks.backend import Backend
@@ -30,9 +30,14 @@ class HandStep:
     roots: list[Any] = field(default_factory=list)  # the models and layers that the program itself calls
     tags: Layers | None = None  # of its Keras layers
     keras_version: str = ""  # empty until it calls a layer of Keras's
+    library: Library = field(default_factory=Library)
+    ranks: int = 0  # of its process group, if it has one
+    tokens: Tokens | None = None  # of a generation
 
     @property
     def kind(self) -> StageKind:
+        if self.tokens:
+            return "prefill"
         return "training" if self.trains else "evaluation" if self.has_loss else "prediction"
 
     def is_negligible(self, made: int) -> bool:
@@ -51,7 +56,7 @@ class HandStep:
         version = ", ".join(filter(None, (versions.installed(backend), self.keras_version)))
         origin = Origin(backend.name if backend.own_model else "keras", backend.name, version)
         layers = [*(self.tags.layers if self.tags else ()), *more] or [Layer(ROOT, "Function")]
-        mode: Mode = "training" if self.trains else "inference"
+        mode: Mode = "generation" if self.tokens else "training" if self.trains else "inference"
         return StepOutline(mode, self.batch or 1, layers, origin, newer)
 
 

@@ -4,6 +4,7 @@ import ast
 import random
 import sys
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -35,14 +36,16 @@ _EXPECTED_NAMES = "OutOfRangeError", "Empty"
 
 
 class Helper:
+    run_by_name: Callable[[str, bool], None]  # a model of a library, where the backend has one that loads them so
+
     def __init__(self, code: Code, follower: Follower, job: Job) -> None:
         self._code, self._follower, self._stages = code, follower, follower.stages
         self.absences, self.old_keras = ProgramAbsences(code, follower, job.sizes), OldKeras()
         self._absent_calls = AbsentCalls(self.absences)
         self.decisions = Decisions(code, follower, job.turns, AbsentBranches(self.absences, job.turns))
         self.sizes = Sizes(job.sizes)
-        self._crossing, self._loops = Crossing(follower, self.decisions), Loops(code, follower, self.decisions)
-        self._statements = Statements(self.absences, self.old_keras, self._loops.draws.lengths)
+        self._crossing, self.loops = Crossing(follower, self.decisions), Loops(code, follower, self.decisions)
+        self._statements = Statements(self.absences, self.old_keras, self.loops.draws.lengths)
         self._draws = Counter[tuple[int, int]]()
         # Bound here, since the program calls them at every turn.
         self.begin_leaf, self.operand, self.leaf = (
@@ -52,7 +55,7 @@ class Helper:
         )
         self.test, self.rejoin, self.switch = self.decisions.test, self.decisions.rejoin, self.decisions.switch
         self.forward = follower.as_call
-        self.rounds, self.start = partial(rounds, self._loops), partial(start, self._loops)
+        self.rounds, self.start = partial(rounds, self.loops), partial(start, self.loops)
         self.entry, self.constant = self._crossing.entry, self.sizes.constant
         self.causes, self.old = self.absences.causes, self.old_keras.old
         for name in GUARDS:
@@ -71,7 +74,7 @@ class Helper:
             return partial(self._draw_largest, site, function)
         through = function
         if self._stages.steps or site in code.around_steps:
-            through = self._loops.draws.next if function is next else self._crossing.callee(node, function)
+            through = self.loops.draws.next if function is next else self._crossing.callee(node, function)
         if is_own_function(function):
             return through
         if site in code.maybe_old:

@@ -80,6 +80,7 @@ class Outline:
     constants: dict[str, int] = field(default_factory=dict)
     knobs: dict[int, list[tuple[str, ...]]] = field(default_factory=dict)  # that may set each batch of a step by hand
     card_facts: frozenset[str] = frozenset()  # the fields of the card that the run has read
+    options_read: frozenset[str] = frozenset()  # and those of its settings
 
 
 class Progress(NamedTuple):

@@ -49,6 +49,8 @@ class Program:
         self.absences, self.compiler = self.helper.absences, Compiler(self.code, self.helper.absences)
         loaders.watch(self.absences)
         self.follower.watch_absences(self.absences)
+        if backend.libraries:
+            backend.part("libraries").watch(self.follower, self.helper)
         wrapt.register_post_import_hook(self._watch_keras, "keras")
         LEDGER.last_step = self.stages.last_identity
         searches.watch(self.stages)
@@ -64,7 +66,8 @@ class Program:
 
     def run(self, *, as_main: bool) -> None:
         path = Path(as_seen(self.scratch, str(self.job.path.resolve())))
-        sys.path.insert(0, str(path.parent))
+        if not self.job.cells[0].filename.startswith("<"):  # which is floodmark's own, and has no folder
+            sys.path.insert(0, str(path.parent))
         sys.argv = [str(self.job.path), *self.job.arguments]
         name = "__main__" if as_main else f"_floodmark_{self.job.path.stem}"
         module = sys.modules[name] = ModuleType(name)  # dataclasses, pickle and AutoGraph look classes up there

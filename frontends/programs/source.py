@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.graph.step import BackendName, Framework
-from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.frameworks.choice import choose_backend, would_load
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
 
 _KEPT = 3  # versions of the program, each with its processes
 _LISTED = 12
+_OF_A_RUN = "gpus", "prompt", "new_tokens", "lora", "quantize", "edits"  # what its libraries may ask for
 
 
 class ProgramSource(Source):
@@ -56,9 +56,11 @@ class ProgramSource(Source):
         for stage in self.stages(settings)[settings.stage - 1 : settings.stage] if settings.stage else ():
             if stage.is_by_hand:
                 precision = self._job.settings.changes.precision if stage.uses_keras else None
-                return hand_step_offer(self._backend, stage.mode, precision)
+                read = self._version(settings).following.outline.options_read
+                return hand_step_offer(self._backend, stage.mode, precision, read)
         subject = "A saved model" if self._job.load_saved else f"The model in {self._job.path.name}"
-        return keras_offer(subject, self._backend, settings, "args", "loss", *["dims"] * (not self._job.load_saved))
+        more = ["dims"] * (not self._job.load_saved) + ["quantize"] * (not self._job.names_keras)
+        return keras_offer(subject, self._backend, settings, "args", "loss", *more)
 
     def asked(self, settings: Settings, names_device: bool) -> tuple[Source, Settings]:
         """A program's process has one backend for life."""
@@ -82,14 +84,15 @@ class ProgramSource(Source):
     def _version(self, settings: Settings) -> Version:
         sizes = dict(settings.sizes.dims) if self._has_constants else {}
         with self._lock:
-            known = next((x for x in self._versions if x.serves(sizes, settings.card)), None)
+            known = next((x for x in self._versions if x.serves(sizes, settings)), None)
             self._versions = [x for x in self._versions if x is not known][1 - _KEPT :]
-            self._versions.append(known or Version(self._follow(sizes, settings.card), self._folder))
+            self._versions.append(known or Version(self._follow(sizes, settings), self._folder))
             self.framework = self._versions[-1].following.outline.framework
             return self._versions[-1]
 
-    def _follow(self, sizes: dict[str, int], card: Card | None) -> Following:
-        if (key := repr((sizes, card))) in self._failed:
+    def _follow(self, sizes: dict[str, int], settings: Settings) -> Following:
+        card, options = settings.card, {name: settings.value_of(name) for name in _OF_A_RUN}
+        if (key := repr((sizes, card, options))) in self._failed:
             raise self._failed[key]
         announce(f"Loading {self._backend.title}")
         job, plain = self._job, Settings(card=card, backend=self._backend.name)
@@ -97,7 +100,7 @@ class ProgramSource(Source):
         flags = [word for name in sizes if name[0] == "-" and not parses for word in (name, str(sizes[name]))]
         job = replace(job, sizes=sizes, arguments=(*job.arguments, *flags), for_children=plain)
         try:
-            following = Following(replace(job, settings=replace(job.settings, card=card)), self._folder)
+            following = Following(replace(job, settings=job.settings.having(card=card, **options)), self._folder)
             if not following.outline.has_builder:
                 _refuse_unset([name for name in sizes if name not in flags], following)
         except FloodmarkError as error:

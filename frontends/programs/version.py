@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.programs.following import Following, Found
@@ -32,9 +31,11 @@ class Version:
         trace = weakref.WeakMethod(self._trace)  # a cycle would keep the processes until the collector ran
         self.graphs = Traces(lambda settings: trace()(settings))  # type: ignore[misc]
 
-    def serves(self, sizes: Mapping[str, int], card: Card | None) -> bool:
+    def serves(self, sizes: Mapping[str, int], settings: Settings) -> bool:
         job, outline = self.following.job, self.following.outline
-        own = job.settings.card
+        card, own = settings.card, job.settings.card
+        if any(_plain(settings, name) != _plain(job.settings, name) for name in outline.options_read):
+            return False
         is_same_card = (
             all(getattr(card, x) == getattr(own, x) for x in outline.card_facts) if card and own else card == own
         )
@@ -45,6 +46,8 @@ class Version:
     def _trace(self, settings: Settings) -> nx.MultiDiGraph[str]:
         following, batch = self.following, settings.sizes.batch
         found = following.found[settings.stage - 1] if settings.stage else None
+        if found and found.seen.stage.kind == "decode":  # which is one step with its prefill
+            found = following.found[following.found.index(found) - 1]
         if found and batch and found.seen.stage.is_followed and batch != found.seen.stage.batch:
             graph = self._at_batch(found, batch, settings)
         elif found:
@@ -74,7 +77,7 @@ class Version:
     def _at_batch(self, found: Found, batch: int, settings: Settings) -> nx.MultiDiGraph[str]:
         """Only a run tells which knob sets the batch: it must give the step that batch, and leave its weights alone."""
         job, stage, problem = self.following.job, found.seen.stage, ""
-        known = self._knobs.get(found.seen.identity)
+        known = (stage.knob,) if stage.knob else self._knobs.get(found.seen.identity)
         for knobs in [known] if known else self.following.outline.knobs.get(stage.batch, ()):
             announce(f"Following the {stage} at batch {batch:,}")
             try:
@@ -108,8 +111,13 @@ class Version:
         return graph
 
 
+def _plain(settings: Settings, option: str) -> object:
+    return (settings.spread.gpus or 1) if option == "gpus" else settings.value_of(option)
+
+
 def _counterparts(found: Found, following: Following) -> list[Found]:
-    return [x for x in following.found if x.seen.identity == found.seen.identity]
+    own = found.seen.identity, found.seen.stage.kind
+    return [x for x in following.found if (x.seen.identity, x.seen.stage.kind) == own]
 
 
 def _named(knobs: tuple[str, ...]) -> str:

@@ -13,6 +13,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.frontends.files import text
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.saved.files import MAX_CONFIG_BYTES
+from floodmark.frontends.tracing.hubs import status_behind, why_not_fetched
 from floodmark.frontends.tracing.specs import Spec
 from floodmark.frontends.tracing.user_code import gist
 
@@ -25,9 +26,13 @@ def is_preset_name(given: str) -> bool:
     return bool(_NAME.fullmatch(given) and ("://" in given or find_spec("keras_hub")))
 
 
+def config_in(folder: Path) -> dict[str, Any]:
+    return _config(folder / "config.json")
+
+
 def is_preset_folder(folder: Path) -> bool:
     """KerasHub's own, or one of Transformers that it converts."""
-    config = _config(folder / "config.json")
+    config = config_in(folder)
     return "model_type" in config or str(config.get("registered_name")).startswith(("keras_hub>", "keras_nlp>"))
 
 
@@ -42,7 +47,7 @@ def build_preset(preset: str, trust: bool, settings: Settings) -> Built:
     except Exception as error:
         raise FloodmarkError(
             f"A preset needs KerasHub, which does not load: {gist(error)}. {_HOW_TO_INSTALL}. "
-            "A model of Transformers can also be given as an ONNX export."
+            "For a model of Transformers, install that, and give its folder or OWNER/NAME with no --backend."
         ) from None
     if unknown := [name for name in settings.sizes.dims if name != LENGTH]:
         raise FloodmarkError(f"A preset has no dimension {unknown[0]!r}, only {LENGTH}.")
@@ -99,9 +104,20 @@ def _usual_length(model: object, task: dict[str, Any]) -> int:
 
 def _fetched(get_file: Any, preset: str, name: str) -> dict[str, Any]:
     try:
-        return _config(Path(get_file(preset, f"{name}.json")))
+        return _config(Path(fetch_file(get_file, preset, f"{name}.json")))
     except FileNotFoundError:
         return {}
+
+
+def fetch_file(get_file: Any, preset: str, path: str) -> Any:
+    """KerasHub says "no such file" whatever the hub has answered, which would size another model than the preset's."""
+    try:
+        return get_file(preset, path)
+    except Exception as error:
+        is_optional = path != "config.json" and status_behind(error) in (403, 404)  # Kaggle has given both
+        if not is_optional and (reason := why_not_fetched(preset, error)):
+            raise FloodmarkError(reason) from None
+        raise
 
 
 def _config(path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import wrapt
@@ -54,6 +55,10 @@ def skip(hook: Hook, result: object = None) -> None:
     wrap(hook, lambda *arguments, **keywords: result)
 
 
+def do_nothing(*arguments: object, **keywords: object) -> None:
+    """A wrapper that leaves the call out."""
+
+
 def when_imported(module: str, name: str, wrapper: Wrapper) -> None:
     """Wraps a library's function, such as "File.__init__", if the program imports a version that has it."""
 
@@ -61,7 +66,10 @@ def when_imported(module: str, name: str, wrapper: Wrapper) -> None:
         *owners, last = name.split(".")
         for each in owners:
             owner = getattr(owner, each, None)
-        if hasattr(owner, last):
+        if isinstance(method := inspect.getattr_static(owner, last, None), classmethod | staticmethod):
+            wrap((plain := SimpleNamespace(function=method.__func__), "function"), wrapper)
+            setattr(owner, last, type(method)(plain.function))
+        elif hasattr(owner, last):
             wrap((owner, last), wrapper)
 
     wrapt.register_post_import_hook(install, module)

@@ -21,6 +21,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB, format_bytes
 
 _UNCERTAINTY, _GPU_UNCERTAINTY = 0.1, 0.05
+_NCCL = 688 * MIB  # of a communicator among four A100s, as github.com/NVIDIA/nccl/issues/964 measured it
 
 
 class TracedTorch(OpByOp):
@@ -30,7 +31,8 @@ class TracedTorch(OpByOp):
         requests, graph = step.cards.requests, step.graph.copy()
         is_as_run = requests and list(requests.fingerprint) == fingerprint(graph) and not settings.spread.place
         self._requests = requests if is_as_run else None
-        self._buckets = _add_buckets(graph) if (settings.spread.gpus or 1) > 1 else 0
+        self._buckets = _add_buckets(graph) if (settings.spread.gpus or 1) > step.cards.gpus else 0
+        self._nccl = _NCCL * ((settings.spread.gpus or 1) > 1)
         graph = _with_holds(graph)
         self._graph = _placed(graph) if settings.card else graph
         apply_rule(_plan, self._graph.ops)
@@ -51,7 +53,7 @@ class TracedTorch(OpByOp):
 
     def _on_card(self, timeline: Timeline, card: Card, options: Options, is_reordered: bool) -> Demand:
         peak, share = timeline.peak(GPU), self._use.pool_share or options.share or 1
-        room = min(free_bytes(card), int(cuda_total_bytes(card) * share))
+        room = min(free_bytes(card) - self._nccl, int(cuda_total_bytes(card) * share))
         if self._requests and not is_reordered:
             # The run asked for neither the buckets nor what its skipped rounds leave.
             piles = sum(life.nbytes - life.size for life in timeline.live_at(timeline.peak_step(GPU), GPU))
@@ -69,6 +71,8 @@ class TracedTorch(OpByOp):
             yield "cuDNN takes a workspace where there is room. That is estimated, and counts only in what is reserved."
         if share := self._use.pool_share or options.share:
             yield f"The program lets PyTorch take {share:.0%} of the card. The rest counts as its reserve."
+        if self._nccl:
+            yield f"NCCL's buffers count in the reserve, as {format_bytes(self._nccl)}. Their size varies."
         if self._use.allocator_settings:
             yield f"The allocator's settings are {self._use.allocator_settings}."
 

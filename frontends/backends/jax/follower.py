@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import wrapt
 
-from floodmark.analyzer.graph.ops import OpRole, Shape, Tensor
+from floodmark.analyzer.graph.ops import Category, OpRole, Shape, Tensor
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.memory.host import total_bytes
 from floodmark.analyzer.settings import Settings
@@ -39,6 +39,7 @@ class _Seen(HandStep):
 
     has_weights: bool = False
     has_products: bool = False
+    makes_weights: bool = False
 
 
 class Steps(Follower):
@@ -51,7 +52,7 @@ class Steps(Follower):
         self._donated: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # variables, by id
         wrap((jax, "jit"), partial(self._transform, self._call_jitted))
         for name in ("grad", "value_and_grad"):
-            wrap((jax, name), partial(self._transform, self._call_eagerly))
+            wrap((jax, name), partial(self._transform, self.call_eagerly))
         for name in ("normal", "uniform", "truncated_normal"):
             wrap((jax.random, name), self._draw)
         wrap((jax, "device_put"), self._put)
@@ -62,7 +63,7 @@ class Steps(Follower):
     def watch(self, keras: ModuleType) -> None:
         from floodmark.frontends.backends.jax import keras_calls
 
-        keras_calls.watch(self, self._call_eagerly)
+        keras_calls.watch(self, self.call_eagerly)
 
     def hooks(self) -> contextlib.AbstractContextManager[None]:
         return cudnn.as_on(self.settings.card)
@@ -99,6 +100,14 @@ class Steps(Follower):
     def mark_unknown(self, result: object) -> None:
         results.marked(result)
 
+    def as_state(self, nest: Any, category: Category) -> Any:
+        """A library has made these arrays. They count from now on, for as long as the program holds them."""
+        self.begin_dry_run()
+        for path, x in jax.tree.leaves_with_path(nest):
+            if results.is_array(x) and x.shape and not self._results.label(x):
+                self._results.add(x, replace(tensor_like(x, jax.tree_util.keystr(path)), category=category))
+        return nest
+
     def gpus_of(self, model: object) -> int | None:
         distribution = sys.modules["keras"].distribution.distribution()
         return int(distribution.device_mesh.devices.size) if distribution else None
@@ -115,7 +124,7 @@ class Steps(Follower):
             return function(*arguments, **keywords)
         return self._call(function, results.values((arguments, keywords)), "jax.jit", partial(function, *arguments))
 
-    def _call_eagerly(self, function: Any, arguments: Any, keywords: Any) -> Any:
+    def call_eagerly(self, function: Any, arguments: Any, keywords: Any) -> Any:
         if not self.is_between_steps:
             return function(*arguments, **keywords)
         call, given = results.on_arrays(function, (arguments, keywords))
@@ -165,7 +174,10 @@ class Steps(Follower):
         shapes_only = jax.tree.map(results.abstract, given)
         traced, seen = self._trace(function, shapes_only)
         leaves, labels = [x for x in jax.tree.leaves(given) if results.is_array(x) and x.shape], arguments_of(traced)
-        takes_weights = any(x.category == "weights" and len(x.shape) > 1 for x in labels)
+        if seen.makes_weights and not seen.trains:
+            return self.as_state(jax.tree.map(results.result, traced.out_info), "weights")
+        known = filter(None, map(self._results.label, leaves))
+        takes_weights = any(x.category == "weights" and len(x.shape) > 1 for x in (*labels, *known))
         is_step = seen.trains or seen.has_weights or (seen.has_products and takes_weights)
         if is_update := not is_step and self._updates_weights(leaves, traced):
             is_step, seen = True, replace(seen, trains=True)
@@ -210,7 +222,11 @@ class Steps(Follower):
             if id(variable) in residents:
                 variables[id(x)] = variable
                 labels[at] = residents.pop(id(variable))[1]
-            elif (earlier := self._results.label(x)) and earlier.category in _STATE:
+            elif (
+                (earlier := self._results.label(x))
+                and earlier.category in _STATE
+                and labels[at].category != "optimizer_state"
+            ):
                 labels[at] = earlier
             elif seen.has_weights and not isinstance(x, jax.Array if len(x.shape) < 2 else ()):
                 labels[at].category = "inputs"

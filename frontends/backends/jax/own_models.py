@@ -81,10 +81,20 @@ def arguments_of(traced: jax.stages.Traced) -> list[Tensor]:
         lengths = {x.shape[0] if x.shape else 0 for _, x in leaves}
         is_batch = len(lengths) == 1 and 0 not in lengths and (has_weights or not is_nest)
         has_weights |= is_nest
+        slots = {
+            id(x)
+            for part in jax.tree.leaves(argument, _is_of_optax)
+            if _is_of_optax(part)
+            for x in jax.tree.leaves(part)
+        }
         for path, x in leaves:
             tensors.append(tensor_like(x, f"argument {name}{jax.tree_util.keystr(path)}"))
-            tensors[-1].category = "inputs" if is_batch else "weights"
+            tensors[-1].category = "optimizer_state" if id(x) in slots else "inputs" if is_batch else "weights"
     return tensors
+
+
+def _is_of_optax(node: object) -> bool:
+    return type(node).__module__.startswith("optax.")
 
 
 def batch_in(inputs: list[Tensor]) -> int:
@@ -119,7 +129,7 @@ def step_of(
     graph = graph_of(traced, inputs, scopes, layers[0].name)
     step = Step(graph, "training" if trains(graph) else "inference", batch_in(inputs), "xla", layers=layers)
     step.cards.pool_share = pool_share()
-    step.parameters = sum(prod(x.shape) for x in inputs if x.category == "weights")
+    step.parameters = sum(prod(x.shape) for x in inputs if x.category == "weights" and (x.shape or "float" in x.dtype))
     if settings.card:
         _split(step, [x for x in inputs if x.shape], arguments, settings.spread.gpus or 1)
     else:

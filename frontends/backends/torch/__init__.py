@@ -10,5 +10,9 @@ BACKEND = Backend(
     process_mib={(2, 13): 503},
     runtimes={"torch_eager": "torch_eager.traced:TracedTorch"},
     own_model="torch.nn:Module",
+    libraries=tuple(
+        "torchvision timm transformers peft trl accelerate bitsandbytes diffusers sentence_transformers lightning "
+        "pytorch_lightning".split()
+    ),
     is_eager=True,
 )

@@ -8,6 +8,7 @@ import torch
 
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.frontends.backends.torch import internals, truths
+from floodmark.frontends.backends.torch.recalling import recalled
 
 # Autograd asks the driver for the streams of a CUDA tensor, and the CPU's build has no driver. So to PyTorch's C++ a
 # tensor on the card lies on a meta device of its own, while Python is told "cuda:0".
@@ -85,26 +86,51 @@ def run(operator: Any, arguments: Any, keywords: Any, device: Any, truth: bool, 
     def there(x: Any) -> Any:  # PyTorch 2.9's autograd hands on fake tensors that have lost their mode
         if x.layout != torch.strided and name in _PRODUCTS and arguments[_PRODUCTS[name]].layout == torch.strided:
             return fake(x.shape, x.dtype, device)  # the result is dense
+        if is_fake(x) and type(x) is not internals.FakeTensor:  # a library's own kind of parameter
+            x = internals.new_fake(
+                (x.dtype, x.shape, x.stride(), x.storage_offset()), x.fake_device, x.untyped_storage()
+            )
         return x if hasattr(x, "fake_mode") and x.fake_device == device else fake_like(x, device)
 
+    def work_out() -> Any:
+        given, named = internals.map_only(torch.Tensor, there, (arguments, keywords))
+        with internals.FAKING:
+            return _SHAPES.get(name, operator)(*given, **named)
+
     name = operator.overloadpacket.__name__
+    try:
+        return _with_facts(name, recalled(operator, arguments, keywords, device, work_out), *arguments)
+    except (
+        NotImplementedError,
+        internals.HasNoFakeKernel,
+        internals.ReadsValues,
+        internals.SizeDependsOnValues,
+    ) as error:
+        problem = type(error)
+        if device == HOST and not isinstance(error, internals.ReadsValues | internals.SizeDependsOnValues):
+            raise
     arguments, keywords = internals.map_only(torch.Tensor, there, (arguments, keywords))
     with internals.FAKING:
-        try:
-            if name == "_ctc_loss_backward":  # it has no meta kernel, and would not run on zeros
-                return torch.empty_like(arguments[1])
-            return _with_facts(name, operator(*arguments, **keywords), *arguments)
-        except (internals.HasNoFakeKernel, NotImplementedError):
-            if device == HOST:
-                raise
-            on_host = run(operator, arguments, keywords, HOST, truth, bounded)  # which tries it on zeros
-            return internals.map_only(torch.Tensor, there, on_host)
-        except internals.ReadsValues:
+        if problem is internals.ReadsValues:
             is_number = name == "_local_scalar_dense" and arguments[0].dtype != torch.bool
             return (0.0 if arguments[0].is_floating_point() else 0) if is_number else truths.side(truth)
-        except internals.SizeDependsOnValues:
+        if problem is internals.SizeDependsOnValues:
             bounded[name] = None
             return _at_its_largest(name, *arguments)
+        on_host = run(operator, arguments, keywords, HOST, truth, bounded)  # which tries it on zeros
+        return internals.map_only(torch.Tensor, there, on_host)
+
+
+def _grouped_product(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    groups = (len(offs),) if a.ndim == b.ndim == 2 else (len(a),) if a.ndim == b.ndim else ()
+    return a.new_empty((*groups, a.shape[-2], b.shape[-1]), dtype=out_dtype or a.dtype)
+
+
+# For operators whose meta kernel is missing or takes less than the real ones do, and which would not run on zeros.
+_SHAPES: dict[str, Callable[..., Any]] = {
+    "_ctc_loss_backward": lambda gradient, scores, *_, **__: torch.empty_like(scores),
+    "_grouped_mm": _grouped_product,
+}
 
 
 def _with_facts(name: str, results: Any, x: Any = None, *others: Any) -> Any:

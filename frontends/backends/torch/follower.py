@@ -1,39 +1,37 @@
 """The Follower for PyTorch. A step begins where the program calls a model, and its ops are recorded from there."""
 
 import contextlib
-import gc
 import sys
 import threading
 import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial, wraps
 from itertools import count
-from math import prod
 from types import FrameType
 from typing import Any
 
 import torch
 
 from floodmark.analyzer.graph.ops import Graph, OpRole, Shape, Tensor
-from floodmark.analyzer.graph.step import Layer, Step
-from floodmark.analyzer.hardware.devices import GPU
+from floodmark.analyzer.graph.step import Layer, Library, Step, Tokens
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.backends.torch import absent_data, faking, internals, reading, saving
 from floodmark.frontends.backends.torch.card.shown import Shown
 from floodmark.frontends.backends.torch.cuda import showing
 from floodmark.frontends.backends.torch.journal import Recording, Storage
 from floodmark.frontends.backends.torch.loaders import Loaders
-from floodmark.frontends.backends.torch.own_models import note_outputs, residents_of
+from floodmark.frontends.backends.torch.own_models import note_outputs
 from floodmark.frontends.backends.torch.recorder import Recorder, recorder, shared
-from floodmark.frontends.backends.torch.step import by_storage, graph_of, warnings_of
+from floodmark.frontends.backends.torch.residents import all_residents, weight_count_of
+from floodmark.frontends.backends.torch.step import graph_of, warnings_of
 from floodmark.frontends.frameworks.models import is_instance
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.hand_steps import HandStep
 from floodmark.frontends.programs.pipelines import Reader
 from floodmark.frontends.programs.stages import Recorded, current_place
 from floodmark.frontends.source import Place
-from floodmark.frontends.tracing.patching import Original, when_imported, wrap
+from floodmark.frontends.tracing.patching import Original, wrap
 from floodmark.frontends.tracing.specs import dtype_name, shapes_in
 
 _FOR_A_CARD = "The program moves its tensors to a card, and is sized here for the CPU. For a card, pass --device."
@@ -62,7 +60,8 @@ class Steps(Follower):
         for name in ("backward", "grad"):
             wrap((torch.autograd, name), self._backward)
         wrap((torch.optim.Optimizer, "__init__"), self._watch_optimizer)
-        self._loaders = Loaders(self)
+        self.loaders, self.ranks = Loaders(self), 0
+        self._library, self._library_batch, self._is_joining = Library(), 0, False
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # that have weights
         self._turns = count()
         torch.nn.modules.module.register_module_parameter_registration_hook(self._note_weight)
@@ -73,8 +72,6 @@ class Steps(Follower):
             wrap(hook, self._aside)
         for hook in ((torch, "compile"), (torch.nn.Module, "compile")):
             wrap(hook, self._compile)
-        # It would take its paths for compiled code, which build masks that a real run leaves out.
-        when_imported("transformers.utils.import_utils", "is_fake_tensor", lambda original, x: False)
 
     def _note_use(self) -> None:
         if not self.settings.card:
@@ -116,14 +113,14 @@ class Steps(Follower):
         absent_data.watch(absences)
 
     def reader_of(self, stream: Any) -> Reader | None:
-        return self._loaders.reader_of(stream) if isinstance(stream, torch.utils.data.DataLoader) else None
+        return self.loaders.reader_of(stream) if isinstance(stream, torch.utils.data.DataLoader) else None
 
     def held(self) -> list[Tensor]:
         return [storage.first for storage in self._watch.held()]
 
     def is_result(self, tensor: object) -> bool:
         with internals.without_function_modes():
-            return self._watch.is_result(tensor)
+            return self._watch.is_result(internals.shard_of(tensor))
 
     def tensor_like(self, tensor: Any, shape: Shape) -> Any:
         made, storage = faking.fake(shape, tensor.dtype, faking.device_of(tensor)), self._watch.storage_of(tensor)
@@ -153,7 +150,7 @@ class Steps(Follower):
     def unused_weights(self) -> list[tuple[Place | None, int]]:
         weights = ((x, w) for x in list(self._modules.values()) for w in x.parameters(recurse=False) if w.requires_grad)
         unused = (
-            (x, w) for x, w in weights if self.usage.is_unused(x) and id(w.untyped_storage()) not in self._watch.used
+            (x, w) for x, w in weights if self.usage.is_unused(x) and self._watch.key_of(w) not in self._watch.used
         )
         return [*super().unused_weights(), *((self.usage.place_of(x), w.numel()) for x, w in unused)]
 
@@ -218,7 +215,8 @@ class Steps(Follower):
         stored = (self._watch.storage_of(x) for x in internals.leaves(given) if torch.is_tensor(x))
         follows = any(storage and not storage.is_foreign for storage in stored)
         is_open = step and not (step.trains or step.is_sequel) and step.has_grad == has_grad
-        if not (step and is_open and (follows or (has_grad and leading[0] == step.leading[0]))):
+        goes_on = step and is_open and (follows or (has_grad and leading[0] == step.leading[0]))
+        if not (step and (goes_on or (self._is_joining and not step.is_sequel))):
             step = self._begin(_ModuleStep(batch=leading[0], leading=leading))
         step.fed += shapes
         step.is_bare = False
@@ -250,8 +248,24 @@ class Steps(Follower):
         self.finish_step()
         self.stages.begin()
         self._watch.begin()
+        step.library, step.ranks, step.batch = self._library, self.ranks, self._library_batch or step.batch
         self._step = step
         return step
+
+    @contextlib.contextmanager
+    def one_step(self, library: Library | None = None, batch: int = 0) -> Iterator[None]:
+        """Around a library's step, however many models it calls. It knows its batch better than their inputs tell."""
+        self.finish_step()
+        before = self._library, self._library_batch, self._is_joining
+        self._library, self._library_batch, self._is_joining = library or Library(), batch, True
+        try:
+            yield
+        finally:
+            self._library, self._library_batch, self._is_joining = before
+
+    @property
+    def recorder(self) -> Recorder:
+        return self._watch
 
     def begin_sequel(self) -> None:
         if self._last and not self._step:
@@ -289,9 +303,20 @@ class Steps(Follower):
     def repeat_round(self, mark: int, times: int) -> None:
         self._watch.ledger.repeat(mark, times)
 
-    def _compile(self, original: Original, model: object = None, **options: object) -> object:
-        self.stages.warn(f"torch.compile at {current_place()} is not modelled: these are the steps without it.")
-        return (lambda function: function) if model is None else model
+    def _compile(self, original: Original, model: Any = None, **options: object) -> object:
+        if model is None:
+            return partial(self._compile, original)
+        warning = f"torch.compile at {current_place()} is not modelled: these are the steps without it."
+        if isinstance(model, torch.nn.Module):
+            self.stages.warn(warning)
+            return model
+
+        @wraps(model)
+        def compiled(*arguments: object, **keywords: object) -> object:
+            self.stages.warn(warning)  # only now, since libraries compile functions that a program never calls
+            return model(*arguments, **keywords)
+
+        return compiled
 
     def finish_step(self) -> None:
         if (step := self._step) is None or self.inside.depth:
@@ -300,54 +325,47 @@ class Steps(Follower):
         recording, graph = self._watch.end()
         self.stages.work += len(graph.ops)
         if not step.is_sequel:
-            self._last = _ModuleStep(batch=step.batch, leading=step.leading)
+            self._last = _ModuleStep(batch=step.batch, leading=step.leading, ranks=step.ranks)
         if (step.is_sequel or step.is_bare) and step.is_negligible(recording.made):
             return
         step.has_loss |= any("loss" in op.type for op in graph.ops)
-        key = step.place, step.kind, shapes_in([list(root.parameters()) for root in step.roots])
+        key = step.place, step.kind, tuple(weight_count_of([root]) for root in step.roots)
         self._watch.ledger.end_step(key)
         size = recording.peak + recording.found_bytes + len(recording.earlier) + self.holdings.count()
-        self.usage.most_used = max(self.usage.most_used, sum(map(prod, key[2])))
-        self.stages.offer(
-            key, tuple(step.fed), recording.made, (size,), partial(self._recorded, step, key, recording, graph)
-        )
+        self.usage.most_used = max(self.usage.most_used, sum(key[2]))
+        record = cache(partial(self._recorded, step, key, recording, graph))
+        self.stages.offer(key, tuple(step.fed), recording.made, (size,), record)
+        if step.tokens:
+            self.stages.offer((key, "decode"), (), 0, (size,), lambda: _as_decoding(record()))
 
     def _recorded(self, step: _ModuleStep, key: Hashable, recording: Recording, graph: Graph) -> Recorded:
         outline = step.outline(self.backend, *step.modules.values())
         outline.warnings[:0] = warnings_of(recording)
         root, names = outline.layers[0].name, {layer.name for layer in outline.layers}
-        residents, buffers = self._residents(step)
+        variables = self.holdings.variables(step.tags)
+        of_keras = self.backend.part("tracer").values_of(variables) if variables else []
+        residents, parameters = all_residents(self._watch, step.roots, of_keras, step.leading[:1])
         kept = graph_of(self._watch, recording, graph, residents, root)
         for x in kept.inputs:
             x.category = "inputs" if x.category == "scratch" and x.shape[:1] == step.leading[:1] else x.category
             x.layer = x.layer if x.layer in names else root
         fed = {f"input_{at}": shape for at, shape in enumerate(step.fed[:1])}
         ledger, is_whole = self._watch.ledger, self._shown.is_used and not recording.folds
+        library, ranks, tokens = step.library, step.ranks, step.tokens or Tokens()
 
         def make(_: Settings) -> Step:
             made = outline.step(kept.copy(), "torch_eager")
-            made.input_shapes, made.parameters = made.input_shapes or fed, made.parameters - buffers
-            made.cards = ledger.card_use(key, kept if is_whole else None)
+            made.input_shapes, made.parameters = made.input_shapes or fed, parameters
+            made.cards, made.library, made.tokens = ledger.card_use(key, kept if is_whole else None), library, tokens
+            if ranks > 1:
+                made.cards.gpus, made.cards.total_batch = ranks, ranks * made.batch
             return made
 
         return self.recorded(step, "eager", make)
 
-    def _residents(self, step: _ModuleStep) -> tuple[dict[int, Tensor], int]:
-        """Of all models that are alive, and all else on the card; and how many of the weights are no parameters."""
-        variables = self.holdings.variables(step.tags)
-        found: list[tuple[torch.Tensor, Tensor]] = self.backend.part("tracer").values_of(variables) if variables else []
-        alive = [x for x in gc.get_objects() if issubclass(type(x), torch.nn.Module | torch.optim.Optimizer)]
-        plain = (x for x in (*step.roots, *alive) if isinstance(x, torch.nn.Module))
-        modules = [x for x in plain if not (is_instance(x, "keras:Layer") or isinstance(x, torch.nn.ParameterDict))]
-        found += residents_of(modules, [x for x in alive if isinstance(x, torch.optim.Optimizer)])
-        residents = by_storage(self._watch, found)
-        for key, block in list(self._watch.ledger.blocks.items()):
-            if key not in residents and ((storage := self._watch.storages.get(key)) is None or storage.is_foreign):
-                is_fed = block.is_sent and storage is not None and block.shape[:1] == step.leading[:1]
-                tensor = block.tensor(f"data {len(residents)}")
-                residents[key] = replace(tensor, category="inputs", device=None if is_fed else GPU)
-        buffers = {self._watch.key_of(x) for module in modules for x in module.buffers()} & residents.keys()
-        return residents, sum(prod(residents[key].shape) for key in buffers if residents[key].category == "weights")
+
+def _as_decoding(prefill: Recorded) -> Recorded:
+    return replace(prefill, stage=replace(prefill.stage, kind="decode"))
 
 
 def _builds_a_module(frame: FrameType | None) -> bool:

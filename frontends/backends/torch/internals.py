@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +19,7 @@ from torch.utils.data._utils import fetch
 from floodmark.frontends.tracing.patching import Hook
 
 _C, _KEY, _ATEN = torch._C, torch._C.DispatchKey, torch.ops.aten
+_EMPTY_STRIDED, _META = torch.empty_strided, torch.device("meta")
 FakeTensor = fake_tensor.FakeTensor
 SizeDependsOnValues = fake_tensor.DynamicOutputShapeException
 ReadsValues = fake_tensor.DataDependentOutputException
@@ -29,6 +30,7 @@ GROUP_BY_DEVICE: Hook = _C, "_group_tensors_by_device_and_dtype"
 PARSE_TO: Hook = _C._nn, "_parse_to"  # reads the arguments of Module.to
 LAZY_METHODS: Hook = torch.nn.parameter.UninitializedTensorMixin, "_allowed_methods"  # of a weight with no shape yet
 RUNS_BACKWARD = torch.autograd.graph._engine_run_backward.__name__  # the last Python function ahead of autograd
+ACCELERATOR: Hook = _C, "_get_accelerator"
 START_CUDA: Hook = torch.cuda, "_lazy_init"
 CHOOSE_A_CARD: list[Hook] = [(torch.cuda, "_exchange_device"), (torch.cuda, "_maybe_exchange_device")]
 ATTENTION = {
@@ -37,6 +39,9 @@ ATTENTION = {
     "cudnn": _ATEN._scaled_dot_product_cudnn_attention,
     "math": _ATEN._scaled_dot_product_attention_math,
 }
+FLASH_ATTENTION = _ATEN._flash_attention_forward  # it takes flash-attn's layout, and packed sequences
+RAW_STREAM: Hook = _C, "_cuda_getCurrentRawStream"
+MAKE_SUBCLASS: Hook = torch.Tensor, "_make_subclass"
 FETCH: Hook = fetch._MapDatasetFetcher, "fetch"  # loads and collates the samples with these indices
 NEXT_BATCH: Hook = dataloader._BaseDataLoaderIter, "__next__"
 without_function_modes = _C.DisableTorchFunction
@@ -123,6 +128,11 @@ def decompose(operator: Any, /, *arguments: object, **keywords: object) -> Any:
 def run_generic_kernel(operator: Any, /, *arguments: object, **keywords: object) -> Any:
     """The C++ kernel that serves every device by calling other operators."""
     return operator._op_dk(_KEY.CompositeExplicitAutograd, *arguments, **keywords)
+
+
+def cuda_kernel(operator: Any) -> Callable[..., Any]:
+    """Of a library's operator."""
+    return partial(operator._op_dk, _KEY.CUDA)
 
 
 def is_inside_an_operator() -> bool:
@@ -215,11 +225,35 @@ def foreach_takes_fakes() -> Iterator[None]:
             kinds.remove(FakeTensor)
 
 
+@cache
+def fake_kind(kind: type) -> type:
+    """For a subclass of Parameter: the class of one that is fake too."""
+    own = {"plain": kind, "__init__": lambda *_, **__: None, "__module__": kind.__module__}
+    return kind if issubclass(kind, FakeTensor) else type(kind)(kind.__name__, (kind, FakeTensor), own)
+
+
+def new_fake(form: tuple[Any, ...], device: Any, storage: Any) -> Any:
+    """Of that type, shape, strides and offset, on that storage or a new one. No operator is seen to run."""
+    dtype, shape, strides, offset = form
+    with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
+        if storage is None:
+            meta = _EMPTY_STRIDED(shape, strides, dtype=dtype, device=_META)
+        else:
+            size = storage.nbytes()
+            meta = _EMPTY_STRIDED((0,), (1,), dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
+            if storage.nbytes() != size:  # it had been freed, and a view does not undo that
+                _C.StorageBase.resize_(storage, size)
+        return FakeTensor(FAKING, meta, device)
+
+
 def become(x: Any, value: Any) -> None:
     """As `x.data = value`, where one is fake and the other is not, or lies elsewhere."""
     is_parameter, gradient, twin = isinstance(x, torch.nn.Parameter), x.grad if x.is_leaf else None, value.detach()
     twin.requires_grad_(x.requires_grad and (twin.is_floating_point() or twin.is_complex()))
     kind = type(twin) if isinstance(twin, FakeTensor) or not is_parameter else torch.nn.Parameter
+    if is_parameter and type(x) not in (torch.nn.Parameter, FakeTensor) and not torch.nn.parameter.is_lazy(x):
+        plain = vars(type(x)).get("plain", type(x))  # a library's own kind of parameter
+        kind = fake_kind(plain) if isinstance(twin, FakeTensor) else plain
     own, others = dict(vars(x)), dict(vars(twin))
     _C._swap_tensor_impl(x, twin)
     x.__class__, twin.__class__ = kind, type(x)
@@ -235,3 +269,34 @@ def apply(module: Any, convert: Callable[[Any], Any]) -> None:
 
 def set_buffer(module: Any, name: str, x: Any) -> None:
     module._buffers[name] = x
+
+
+def is_faking() -> bool:
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+@cache
+def is_wrapper(kind: type) -> bool:
+    """Whether its tensors only hold others, as a DTensor does."""
+    return hasattr(kind, "__tensor_flatten__") and not issubclass(kind, FakeTensor)
+
+
+def fake_store() -> Any:
+    """For the backend "fake", which importing it registers."""
+    return import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
+
+
+def finished(collective: Any, tensors: Any) -> Any:
+    """What such an operator returns, given its first argument."""
+    work = _C._distributed_c10d._create_work_from_future(future := torch.futures.Future())
+    future.set_result(leaves(tensors))
+    return (tensors, work.boxed()) if len(collective._schema.returns) == 2 else work.boxed()
+
+
+def shard_of(x: Any) -> Any:
+    """This rank's part of a DTensor, or any other tensor itself."""
+    return getattr(x, "_local_tensor", getattr(x, "elem", x)) if is_wrapper(type(x)) else x
+
+
+def flatten(nest: object, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
+    return _pytree.tree_flatten(nest, is_leaf)  # type: ignore[no-any-return]

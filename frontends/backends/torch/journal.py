@@ -17,7 +17,7 @@ from floodmark.analyzer.hardware import devices
 from floodmark.frontends.backends.torch import faking, internals, sparse
 from floodmark.frontends.backends.torch.card.ledger import Block, Ledger
 from floodmark.frontends.backends.torch.card.shown import shown
-from floodmark.frontends.backends.torch.card.temporaries import Temporaries
+from floodmark.frontends.backends.torch.card.temporaries import NONE, Temporaries
 from floodmark.frontends.tracing.specs import dtype_name
 
 MAX_OPS = 400_000  # in one step
@@ -174,7 +174,7 @@ class Journal:
 
     def key_of(self, x: object) -> int:
         """Of its storage."""
-        return self._key(sparse.in_parts([x])[-1])
+        return self._key(sparse.in_parts([internals.shard_of(x)])[-1])
 
     def track(self, x: Any, storage: Storage) -> None:
         self.storages[key := id(x.untyped_storage())] = storage
@@ -199,6 +199,20 @@ class Journal:
             if self.recording is not None and not storage.is_foreign:
                 self.recording.freed.append(storage.tensor)
                 self.recording.level -= storage.first.nbytes * storage.first.count
+
+    def note_resize(self, storage: Any) -> None:
+        """FSDP frees a layer's gathered weights, and takes their room again, while its tensors stay."""
+        if (key := id(storage)) in self.ledger.blocks:
+            storage.last_block = self.ledger.blocks[key]
+            self.ledger.free(key)
+            if key in self.storages:
+                self._free(key, self.storages[key])
+        if (block := getattr(storage, "last_block", None)) and storage.nbytes():
+            dtype = getattr(torch, block.dtype)
+            x = internals.new_fake((dtype, (storage.nbytes() // dtype.itemsize,), (1,), 0), faking.CARD, storage)
+            self.note_kernel("resize_", [], [x], NONE, {})
+            if made := self.storage_of(x):
+                made.first.category = "weights"
 
     def _drop(self, key: int, block: Block) -> None:
         if (recording := self.recording) and key in recording.found:
@@ -241,7 +255,7 @@ class Journal:
         self._release(recording)
         for op in recording.ops[1:]:
             for y in op.outputs:  # for the steps that find it alive
-                y.layer, y.category = op.layer, "gradients" if op.phase == "backward" else None
+                y.layer, y.category = op.layer, "gradients" if op.phase == "backward" else y.category
         recording.ops[0].outputs = [*recording.earlier, *recording.dropped]
         return recording, Graph(recording.ops, [x for x in recording.inputs if x not in recording.dropped], outputs)
 

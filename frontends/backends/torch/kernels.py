@@ -11,14 +11,20 @@ from floodmark.frontends.backends.torch import faking, internals
 
 Kernel = Callable[..., Any]
 ON_CARD: dict[Any, Kernel] = {}  # the functions for which a card has kernels of its own
+IN_PYTHON: set[str] = set()  # the libraries whose kernels for CUDA make their tensors in Python
+OF_LIBRARIES: dict[str, Kernel] = {}  # by a namespace, what is given each of its operators and their arguments
 _OF_PADDING, _LONGEST_FUSED = 1, 1024  # a type of mask, and a number of scores
 
 
 @cache
 def kernel_of(operator: Any, is_faked: bool, is_on_card: bool) -> Kernel | None:
     name = operator.overloadpacket.__name__
+    if operator.namespace in OF_LIBRARIES:
+        return partial(OF_LIBRARIES[operator.namespace], operator)
     if is_on_card and operator in ON_CARD:
         return ON_CARD[operator]
+    if is_on_card and operator.namespace in IN_PYTHON:
+        return internals.cuda_kernel(operator)
     if is_on_card and operator is torch.ops.aten.binary_cross_entropy_with_logits.default:
         return partial(internals.run_generic_kernel, operator)
     if internals.is_composite(operator):  # it comes whole where autograd is off, as in inference mode

@@ -1,14 +1,18 @@
 """Runs a DataLoader in this process, lets a loop skim it, and gives it the batch that is asked for."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
+from math import inf
 from typing import Any
 
 import torch
 from torch.utils import data
 
 from floodmark.frontends.backends.torch import faking, internals
+from floodmark.frontends.backends.torch.longest import Longest, longest_of
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.pipelines import Reader, Reading, add_workers
 from floodmark.frontends.programs.stages import current_place
@@ -68,9 +72,19 @@ def _note_size(original: Original, iterator: Any) -> Any:
 class Loaders:
     def __init__(self, follower: Follower) -> None:
         self._pipelines, self._batch, self._has_card = follower.pipelines, follower.batch, bool(follower.settings.card)
+        self._stages, self._most_batches = follower.stages, 0.0
         wrap(internals.NEXT_BATCH, _note_size)
         wrap((data.DataLoader, "__iter__"), self._load_here)
         wrap(internals.FETCH, self._fetch)
+
+    @contextlib.contextmanager
+    def at_their_longest(self, most_batches: float = inf) -> Iterator[None]:
+        """Around a library's loop, of which few rounds run. Each batch is then the longest that its loader can make."""
+        before, self._most_batches = self._most_batches, most_batches
+        try:
+            yield
+        finally:
+            self._most_batches = before
 
     def _load_here(self, original: Original, loader: data.DataLoader) -> object:
         """Only a few batches are needed, and each worker would load several ahead."""
@@ -84,13 +98,20 @@ class Loaders:
         fetcher = internals.fetcher_of(iterator := original(loader))
         fetcher.is_resized, iterator.floodmark_ahead, ahead.length = is_resized, ahead, length_of(loader)
         self._pipelines.begin((loader, self.reader_of(loader)), iterator=iterator)
-        if is_plain and loader.collate_fn is data.default_collate:
+        if self._most_batches:
+            if "floodmark_longest" not in vars(loader):
+                vars(loader)["floodmark_longest"] = longest_of(loader, self._most_batches, self._stages)
+            fetcher.fetch = partial(self._fetch_longest, vars(loader)["floodmark_longest"], fetcher.fetch, is_resized)
+        elif is_plain and loader.collate_fn is data.default_collate:
             is_mixed = isinstance(loader.sampler, data.RandomSampler) and (loader.batch_size or 1) > 1
             fetcher.batches = vars(loader).setdefault("floodmark", _Batches(is_mixed or _is_of_tensors(loader.dataset)))
         return iterator
 
     def reader_of(self, loader: data.DataLoader) -> Reader:
         return partial(vars(loader)["floodmark_ahead"].read, self._has_card)
+
+    def _fetch_longest(self, longest: Longest, fetch: Original, is_resized: bool, indices: Any) -> Any:
+        return longest.batch(fetch, [0] * self._batch if self._batch and is_resized else indices)
 
     def _fetch(self, original: Original, fetcher: Any, indices: list[int]) -> Any:
         batches: _Batches | None = getattr(fetcher, "batches", None)

@@ -1,7 +1,6 @@
 """A torch.nn.Module as a Step. A copy with fake weights is run, so the module itself stays as it is."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,16 +9,15 @@ import torch
 import torch.nn.functional as functional
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph.ops import Category, Tensor
 from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.analyzer.settings import Settings
 from floodmark.frontends.backends.torch import faking, internals, truths
 from floodmark.frontends.backends.torch.card.values import stand_in
 from floodmark.frontends.backends.torch.cuda.showing import as_on, compute_device
 from floodmark.frontends.backends.torch.recorder import Recorder, recorder
+from floodmark.frontends.backends.torch.residents import residents_of, tensor_of, weight_count_of
 from floodmark.frontends.backends.torch.step import by_storage, graph_of, steady_step, warnings_of
 from floodmark.frontends.tracing.patching import Original
-from floodmark.frontends.tracing.specs import dtype_name
 
 _DEFAULT_BATCH = 32
 _PRECISIONS = ("float32", "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
@@ -89,13 +87,15 @@ def _recorded(module: torch.nn.Module, examples: tuple[Any, ...], settings: Sett
     layers = mark_modules(module, watch)
     recording, graph = steady_step(watch, step, trains)
     fed = [
-        (x, _tensor(f"input_{at}", x, "inputs")) for at, x in enumerate(internals.leaves(inputs)) if torch.is_tensor(x)
+        (x, tensor_of(f"input_{at}", x, "inputs"))
+        for at, x in enumerate(internals.leaves(inputs))
+        if torch.is_tensor(x)
     ]
-    fed += [(y, replace(_tensor("labels", y, "inputs"), role="labels")) for y in labels]
+    fed += [(y, replace(tensor_of("labels", y, "inputs"), role="labels")) for y in labels]
     residents = by_storage(watch, [*residents_of([module], optimizers), *fed])
     graph = graph_of(watch, recording, graph, residents, layers[0].name)
     made = Step(graph, mode, batch, "torch_eager", layers=layers, cards=watch.ledger.card_use(None, graph))
-    made.parameters, made.warnings = sum(x.numel() for x in module.parameters()), warnings_of(recording)
+    made.parameters, made.warnings = weight_count_of([module]), warnings_of(recording)
     made.input_shapes = {x.name: x.shape for _, x in fed if not x.role}
     if trains:
         made.trainer.optimizer, made.trainer.loss = kind, loss_name
@@ -167,21 +167,3 @@ def note_outputs(layer: Layer, module: torch.nn.Module, outputs: object) -> None
     for y in filter(torch.is_tensor, internals.leaves(outputs) if next(module.children(), None) is None else ()):
         layer.output_bytes += y.numel() * y.element_size()
         layer.output_shape = layer.output_shape or tuple(y.shape)
-
-
-def residents_of(modules: list[Any], optimizers: list[Any]) -> Iterator[tuple[Any, Tensor]]:
-    names = {}
-    for root in modules:
-        for name, x in (*root.named_parameters(), *root.named_buffers()):
-            names[id(x)] = name
-            yield x, _tensor(name, x, "weights", name.rpartition(".")[0])
-    for optimizer in optimizers:
-        for weight, state in optimizer.state.items():
-            name = names.get(id(weight), "")
-            for slot, x in state.items():
-                if torch.is_tensor(x):
-                    yield x, _tensor(f"{name}/{slot}", x, "optimizer_state", name.rpartition(".")[0])
-
-
-def _tensor(name: str, x: Any, category: Category, layer: str = "") -> Tensor:
-    return Tensor(name, tuple(x.shape), dtype_name(x.dtype), category, layer)

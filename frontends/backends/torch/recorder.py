@@ -4,6 +4,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from floodmark.frontends.backends.torch.card.shown import placed, shown, shown_c
 from floodmark.frontends.backends.torch.card.temporaries import NONE, temporaries_of
 from floodmark.frontends.backends.torch.faking import CARD, HOST
 from floodmark.frontends.backends.torch.journal import Journal
-from floodmark.frontends.backends.torch.kernels import kernel_of
+from floodmark.frontends.backends.torch.kernels import IN_PYTHON, kernel_of
+from floodmark.frontends.backends.torch.recalling import recalled
 from floodmark.frontends.backends.torch.running import Call, Manner
 from floodmark.frontends.tracing.user_code import caller
 
@@ -39,10 +41,20 @@ class Recorder(Journal, internals.DispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if operator is faking.ASK_DEVICE and faking.is_on_card(arguments[0]):
             return CARD
+        if internals.is_faking():  # a library works out shapes
+            return operator(*arguments, **keywords or {})
+        if any(map(internals.is_wrapper, types)):
+            return NotImplemented  # its own code then runs operators on the tensors inside it
         keywords = self._placed(keywords or {})
         xs = running.tensors_in((*arguments, *keywords.values()))
         asked, is_faked = keywords.get("device"), any(map(faking.is_fake, xs))
-        if xs and not is_faked and asked in (None, HOST) and self._only_prepares_data(xs):
+        if (
+            xs
+            and not is_faked
+            and asked in (None, HOST)
+            and operator.namespace != "c10d"
+            and self._only_prepares_data(xs)
+        ):
             return operator(*arguments, **keywords)
         if self.recording and self.recording.thread != threading.get_ident() and not (is_faked or asked == CARD):
             return operator(*arguments, **keywords)  # another thread prepares data
@@ -56,9 +68,12 @@ class Recorder(Journal, internals.DispatchMode):
         is_on_card = any(map(faking.is_on_card, xs))
         if (kernel := kernel_of(operator, is_faked, is_on_card)) and not any(x.is_nested for x in xs):
             with self:
-                return kernel(*arguments, **keywords)
+                results = kernel(*arguments, **keywords)
+            for y in running.tensors_in([results]) if operator.namespace in IN_PYTHON else ():
+                self.mark(y)  # native code would have filled it
+            return results
         if operator.is_view and not has_sparse:
-            return operator(*arguments, **keywords)
+            return recalled(operator, arguments, keywords, None, partial(operator, *arguments, **keywords))
         places, names = internals.writes(operator), internals.argument_names(operator)
         places = places[:1] if name == _FINDS_OVERFLOWS else places
         changed = [arguments[at] if at < len(arguments) else keywords.get(names[at]) for at in places]

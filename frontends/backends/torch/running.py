@@ -89,7 +89,12 @@ def _on_host(call: Call, manner: Manner) -> Any:
     operator, xs = call.operator, call.operands
     is_real = not any(map(faking.is_fake, xs))
     is_scalar = bool(xs) and torch.Tag.pointwise in operator.tags and all(x.numel() == 1 for x in xs)
-    if is_real and (is_scalar or _READ_VALUES & {*operator.tags} or not (manner.is_dry or _makes_too_much(call))):
+    if is_real and (
+        is_scalar
+        or call.name == "set_"
+        or _READ_VALUES & {*operator.tags}
+        or not (manner.is_dry or _makes_too_much(call))
+    ):
         return operator(*call.arguments, **call.keywords)
     results = _faked(call, manner)
     if is_real and not _draws(call, manner) and all(x.numel() <= _SMALL for x in (*xs, *tensors_in([results]))):

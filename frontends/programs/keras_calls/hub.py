@@ -8,8 +8,10 @@ from typing import Any
 import keras
 from keras import tree
 
+from floodmark.frontends.keras import internals
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.keras_calls.saves import Saves, leave_folder
+from floodmark.frontends.saved.presets import fetch_file
 from floodmark.frontends.tracing.patching import Original, wrap
 
 Record = Callable[[Any, Any, int, int], None]  # given the model, its inputs, the prompt and the new tokens
@@ -35,6 +37,7 @@ def watch_hub(hub: Any, saves: Saves, follower: Follower, record: Record) -> Non
 
         return echo
 
+    wrap(internals.preset_files(), fetch_file)
     wrap((hub.models.CausalLM, "generate"), generate)
     wrap((hub.models.CausalLM, "make_generate_function"), make_generate_function)
     for kind in (hub.models.Backbone, hub.models.Task):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from floodmark.analyzer.graph.ops import Graph, Shape, Tensor
+from floodmark.analyzer.graph.ops import Category, Graph, Shape, Tensor
 from floodmark.analyzer.graph.step import CardUse, Requests
 from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.memory.caching import Caching, Options
@@ -27,6 +27,7 @@ class Block:
     shape: Shape
     dtype: str
     is_sent: bool = False  # it is a copy of something on the host
+    category: Category | None = None  # where a library says what it is for
 
     def tensor(self, name: str) -> Tensor:
         tensor = Tensor(name, self.shape, self.dtype)
@@ -67,10 +68,11 @@ class Ledger:
             if old:
                 self._give(old.position)
             else:
-                weakref.finalize(storage, self._free, key).atexit = False
+                weakref.finalize(storage, self.free, key).atexit = False
 
-    def _free(self, key: int) -> None:
-        block = self.blocks.pop(key)
+    def free(self, key: int) -> None:
+        if (block := self.blocks.pop(key, None)) is None:
+            return
         self.on_free(key, block)
         if self._spare and self._spare[1] is block:  # the result took its place
             result, self._spare = self._spare[0], None

@@ -33,6 +33,7 @@ class _Properties:
 
     multi_processor_count, warp_size, max_threads_per_multi_processor, regs_per_multiprocessor = 80, 32, 2048, 65536
     shared_memory_per_block, shared_memory_per_block_optin, L2_cache_size = 48 * KIB, 64 * KIB, 4 * MIB
+    memory_clock_rate, memory_bus_width = 1_593_000, 5120  # an A100's. Only choices for speed are made by them.
     is_integrated, is_multi_gpu_board, uuid = 0, 0, "0"
 
     def __init__(self, card: Card) -> None:
@@ -134,6 +135,7 @@ def install(undo: contextlib.ExitStack) -> None:
     for owner, name in ((cudnn, "is_available"), (torch.backends.cuda, "is_built")):
         hook(owner, name, partial(_of_the_card, lambda _: True))
     hook(cudnn, "version", partial(_of_the_card, lambda _: CUDNN_VERSION))
+    hook(*internals.ACCELERATOR, partial(_of_the_card, lambda _: torch.device("cuda")))
     hook(cuda, "is_bf16_supported", _has_bfloat16)
     for owner, name in internals.CHOOSE_A_CARD:
         hook(owner, name, partial(_of_any, lambda *_: 0))
@@ -141,6 +143,7 @@ def install(undo: contextlib.ExitStack) -> None:
     for setter in internals.allocator_setters():
         hook(*setter, partial(_of_any, lambda text: _ledger().configure(text)))
     hook(torch.autocast, "__init__", _autocast)
+    hook(torch.UntypedStorage, "resize_", _resize)
     kinds = {(cuda, "Stream"): _Queue, (cuda, "Event"): _Queue, (torch, "Stream"): _Queue, (torch, "Event"): _Queue}
     for (owner, name), kind in {**kinds, (torch, "Generator"): _generator, (cuda, "CUDAGraph"): _graph}.items():
         undo.enter_context(replaced((owner, name), _either(getattr(owner, name), kind)))
@@ -180,6 +183,13 @@ def _autocast(
     if device_type == "cuda" and shown() and not shown_card():
         device_type, dtype = "cpu", dtype or torch.float16
     return original(context, device_type, dtype, *others, **options)
+
+
+def _resize(original: Original, storage: Any, size: int) -> object:
+    before, result = storage.nbytes(), original(storage, size)
+    if size != before and shown() and (watch := current()):
+        watch.note_resize(storage)
+    return result
 
 
 def _generator(device: object = "cpu") -> object:

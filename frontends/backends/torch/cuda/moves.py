@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from floodmark.frontends.tracing.patching import Original, replaced, wrapped
 _FROM_DATA = "tensor", "as_tensor", "asarray", "sparse_coo_tensor"  # they ask the driver before any operator runs
 _TYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"}
 _TYPES |= {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
+_ADDRESSES = count(2**60, 2**40)  # where no real memory lies
 
 
 def install(undo: contextlib.ExitStack) -> None:
@@ -39,6 +41,11 @@ def install(undo: contextlib.ExitStack) -> None:
     allowed = [*getattr(*internals.LAZY_METHODS), torch.Tensor.to, torch.Tensor.cuda]
     undo.enter_context(replaced(internals.LAZY_METHODS, allowed))
     hook(internals.LAZY_METHODS[0], "materialize", _materialize)
+    undo.enter_context(
+        replaced(internals.MAKE_SUBCLASS, staticmethod(partial(_subclass, getattr(*internals.MAKE_SUBCLASS))))
+    )
+    hook(torch.Tensor, "data_ptr", _address)
+    hook(torch.UntypedStorage, "data_ptr", _storage_address)
     hook(*internals.PARSE_TO, _parse)
     hook(*internals.APPLY, _apply)
     hook(*internals.GROUP_BY_DEVICE, _grouped)
@@ -122,7 +129,7 @@ def _set_default_type(original: Original, kind: object) -> None:
 
 def _copy(original: Original, x: Any, memo: dict[int, Any]) -> object:
     """PyTorch's own way goes by the storage's address."""
-    if not is_on_card(x):
+    if not faking.is_fake(x):
         return original(x, memo)
     y = x.detach().clone()
     y = (
@@ -133,6 +140,25 @@ def _copy(original: Original, x: Any, memo: dict[int, Any]) -> object:
     if x.is_leaf and x.grad is not None and not isinstance(x, torch.nn.Parameter):
         y.grad = x.grad.clone()
     return y
+
+
+def _subclass(original: Original, kind: type, data: Any, require_grad: bool = False, **options: object) -> object:
+    if not faking.is_fake(data) or kind is internals.FakeTensor:
+        return original(kind, data, require_grad, **options)
+    made = data.detach().requires_grad_(require_grad)
+    made.__class__ = internals.fake_kind(kind) if kind not in (torch.Tensor, torch.nn.Parameter) else type(made)
+    return made
+
+
+def _address(original: Original, x: Any) -> object:
+    """Libraries tell by it which weights are tied."""
+    return x.untyped_storage().data_ptr() + x.storage_offset() * x.element_size() if faking.is_fake(x) else original(x)
+
+
+def _storage_address(original: Original, storage: Any) -> object:
+    if storage.device.type != "meta":
+        return original(storage)
+    return vars(storage).setdefault("address", next(_ADDRESSES)) if storage.nbytes() else 0
 
 
 def _set_data(x: Any, value: Any) -> None:

@@ -1,0 +1,1 @@
+"""Transformers: its weights, kernels, generation and Trainer."""
