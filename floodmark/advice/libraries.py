@@ -1,6 +1,6 @@
 """Changes in the words of the library that runs the step. Each is an argument, at the line that takes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from floodmark.advice.change import Change, chunk_lengths, half_type, with_edit
@@ -145,7 +145,7 @@ def _where(analysis: Analysis, argument: str, call: str) -> str:
     return f"# {call}{f', at line {place.line}' if place else ''}"
 
 
-def _lines(analysis: Analysis, values: dict[str, object]) -> str:
+def _lines(analysis: Analysis, values: Mapping[str, object]) -> str:
     usual = _OWN_ARGUMENTS.get(analysis.step.library.library, "TrainingArguments")
     texts = {name: f'"{x}"' if isinstance(x, str) else x for name, x in values.items()}
     return "\n".join(
@@ -165,4 +165,5 @@ def _adapting(analysis: Analysis) -> str:
     config = f'peft.LoraConfig(r={_RANK}, target_modules="all-linear"{task})'
     if library.library in ("SFTTrainer", "DPOTrainer"):
         return f"{_where(analysis, 'peft_config', f'In {library.library}')}:\npeft_config={config},"
-    return f"{_where(analysis, 'peft_config', f'Ahead of {library.library}')}:\nmodel = peft.get_peft_model(model, {config})"
+    where = _where(analysis, "peft_config", f"Ahead of {library.library}")
+    return f"{where}:\nmodel = peft.get_peft_model(model, {config})"

@@ -53,7 +53,7 @@ class NamedSource(Source):
 
     def offer(self, settings: Settings) -> Offer:
         own = {"training": ("lora", "optimizer"), "generation": ("prompt", "new_tokens")}.get(_mode(settings), ())
-        limited = {"backend": [BACKEND.name], "runtime": list(BACKEND.runtimes), "precision": _PRECISIONS}
+        limited = {"backend": (BACKEND.name,), "runtime": tuple(BACKEND.runtimes), "precision": _PRECISIONS}
         ways_out = dict.fromkeys(("lora", "optimizer"), "That is for --mode training.") | {
             "precision": f"Use one of: {', '.join(_PRECISIONS)}.",
             "quantize": "bitsandbytes has int8, int4 and nf4.",

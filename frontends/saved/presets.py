@@ -13,7 +13,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.frontends.files import text
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.saved.files import MAX_CONFIG_BYTES
-from floodmark.frontends.tracing.hubs import status_behind, why_not_fetched
+from floodmark.frontends.tracing.hubs import fetch_file
 from floodmark.frontends.tracing.specs import Spec
 from floodmark.frontends.tracing.user_code import gist
 
@@ -107,17 +107,6 @@ def _fetched(get_file: Any, preset: str, name: str) -> dict[str, Any]:
         return _config(Path(fetch_file(get_file, preset, f"{name}.json")))
     except FileNotFoundError:
         return {}
-
-
-def fetch_file(get_file: Any, preset: str, path: str) -> Any:
-    """KerasHub says "no such file" whatever the hub has answered, which would size another model than the preset's."""
-    try:
-        return get_file(preset, path)
-    except Exception as error:
-        is_optional = path != "config.json" and status_behind(error) in (403, 404)  # Kaggle has given both
-        if not is_optional and (reason := why_not_fetched(preset, error)):
-            raise FloodmarkError(reason) from None
-        raise
 
 
 def _config(path: Path) -> dict[str, Any]:

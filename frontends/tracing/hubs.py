@@ -1,6 +1,9 @@
 """Why a model's files could not be fetched from its hub."""
 
 from collections.abc import Iterator
+from typing import Any
+
+from floodmark.analyzer.errors import FloodmarkError
 
 _UNREACHABLE = frozenset("ConnectionError TransportError URLError Timeout TimeoutError OfflineModeIsEnabled".split())
 
@@ -19,6 +22,17 @@ def why_not_fetched(name: object, error: BaseException) -> str:
         answer = f" (HTTP {status})" * bool(status)
         return f"The hub is unreachable{answer}, and {name} is not in the cache. Check the network, or {folder}."
     return ""
+
+
+def fetch_file(get_file: Any, preset: str, path: str) -> Any:
+    """KerasHub says "no such file" whatever the hub has answered, which would size another model than the preset's."""
+    try:
+        return get_file(preset, path)
+    except Exception as error:
+        is_optional = path != "config.json" and status_behind(error) in (403, 404)  # Kaggle has given both
+        if not is_optional and (reason := why_not_fetched(preset, error)):
+            raise FloodmarkError(reason) from None
+        raise
 
 
 def status_behind(error: BaseException) -> int:

@@ -295,7 +295,7 @@ def finished(collective: Any, tensors: Any) -> Any:
 
 def shard_of(x: Any) -> Any:
     """This rank's part of a DTensor, or any other tensor itself."""
-    return getattr(x, "_local_tensor", getattr(x, "elem", x)) if is_wrapper(type(x)) else x
+    return getattr(x, "_local_tensor", getattr(x, "elem", x)) if hasattr(x, "__tensor_flatten__") else x
 
 
 def flatten(nest: object, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:

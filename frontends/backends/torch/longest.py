@@ -50,7 +50,7 @@ def longest_of(loader: Any, most_batches: float, stages: Stages) -> Longest:
         return Longest()
     lengths = _of_table(dataset) or _one_by_one(dataset, stages)
     if sampler is not None and type(sampler) is not data.BatchSampler:
-        known = sum(lengths.values())
+        known: Any = sum(lengths.values())
         return Longest(indices=max(sampler, key=lambda batch: len(batch) * known.take(batch, mode="clip").max()))
     firsts = (
         np.argsort(-each, kind="stable")[:_CANDIDATES].tolist() for each in (sum(lengths.values()), *lengths.values())

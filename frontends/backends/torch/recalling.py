@@ -51,7 +51,7 @@ def _form(x: Any) -> tuple[Any, ...]:
 
 
 def _key(values: Any, operands: list[Any]) -> Hashable:
-    key: list[Hashable] = []
+    key: list[Any] = []
     for x in values:
         if (kind := type(x)) in _PLAIN:
             key.append((kind, x))

@@ -11,7 +11,7 @@ from keras import tree
 from floodmark.frontends.keras import internals
 from floodmark.frontends.programs.follower import Follower
 from floodmark.frontends.programs.keras_calls.saves import Saves, leave_folder
-from floodmark.frontends.saved.presets import fetch_file
+from floodmark.frontends.tracing.hubs import fetch_file
 from floodmark.frontends.tracing.patching import Original, wrap
 
 Record = Callable[[Any, Any, int, int], None]  # given the model, its inputs, the prompt and the new tokens

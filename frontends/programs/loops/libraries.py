@@ -38,6 +38,8 @@ class LibraryLoop:
         self._held = len(held)
         self._note_tests()
         self._least = max(self._least, _TO_TELL_A_PILE * keeps, 2 * bool(self._tested))
+        if not left:
+            follower.begin_sequel()
         if not left or self._done < self._least or self._turn_tests():
             return 0
         skipped = left - (self._runs_last or keeps or bool(self._tested))

@@ -18,6 +18,7 @@ from floodmark.frontends.tracing.specs import dtype_name
 
 _SETTINGS = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
 _MOST_REPEATS = 3  # the cache has settled by then
+_SMALL, _MOST_REGROWN = MIB, 20_000  # a request that has a pool of its own; and how many others are made up
 
 
 @dataclass(eq=False)
@@ -147,6 +148,34 @@ class Ledger:
             for _, _, key in made:
                 self.blocks[key].position += end - start
             start = end
+
+    def regrow(self, before: int, start: int, rounds: int) -> None:
+        """For skipped rounds in which tensors grew, which leaves holes. The last two rounds began at these marks.
+
+        From an empty cache, the last one is asked for again at the sizes of earlier ones: a sample, and the latest.
+        """
+        events, end, optional = self.events, len(self.events), set(self._optional)
+        earlier, last = ([at for at in span if events[at] > 0] for span in (range(before, start), range(start, end)))
+        if len(earlier) != len(last):
+            return
+        heirs = dict(zip(earlier, last, strict=True))
+        freed = {heirs.get(at, at) for at in (release_of(x) for x in events[start:end] if x < EMPTY_CACHE)} - optional
+        own = {new: events[old] for old, new in heirs.items() if new in freed and events[new] > _SMALL}
+        count = max(min(rounds, _MOST_REGROWN // max(len(own), 1)) // 2, 1)
+        events += [*(release_of(x.position) for x in list(self.blocks.values()) if x.position in own), EMPTY_CACHE]
+        places: dict[int, int] = {}  # of the latest request for each
+        for back in (*range(rounds, count, -rounds // count), *range(count, -1, -1)):
+            previous = dict(places)
+            for at, event in enumerate(events[start:end], start):
+                if at in own:
+                    places[at] = len(events)
+                    events.append(max(event - back * max(event - own[at], 0), 1))
+                elif event < EMPTY_CACHE:
+                    made = release_of(event)
+                    if position := previous.get(heirs[made]) if made in heirs else places.get(made):
+                        events.append(release_of(position))
+        for block in list(self.blocks.values()):
+            block.position = places.get(block.position, block.position)
 
     def card_use(self, key: Hashable = None, graph: Graph | None = None) -> CardUse:
         """With a graph, for the steps under that key. What precedes a step is its own, and the rest the last's."""

@@ -37,7 +37,7 @@ def _loaded(calls: Calls, module: ModuleType) -> None:
 
 def _scales(module: Any) -> dict[str, Any]:
     weight = dict(module.named_parameters(recurse=False)).get("weight")
-    state, found = getattr(weight, "quant_state", None), {}
+    state, found = getattr(weight, "quant_state", None), dict[str, Any]()
     for prefix, each in (("", state), ("nested_", getattr(state, "state2", None))):
         found |= {prefix + name: getattr(each, name, None) for name in ("absmax", "code", "offset")}
     return found | {"SCB": getattr(weight, "SCB", None), "state.SCB": getattr(vars(module).get("state"), "SCB", None)}

@@ -30,9 +30,10 @@ class _Generation:
     is_a_stage: bool  # and no part of a model's forward pass
     tokens: Tokens | None = None
     start: int = 0  # the length at which it began
-    writes: list[tuple[Any, Any, Any, int]] = field(default_factory=list)  # the last token's, to the cache
+    writes: list[tuple[Any, ...]] = field(default_factory=list)  # the last token's, to the cache
     lengths: dict[str, int] = field(default_factory=dict)  # of what the loop holds, a token ago
-    skipped: int = 0  # tokens whose scores are still to be counted
+    skipped: int = 0  # tokens
+    marks: list[int] = field(default_factory=list)  # of the ledger, at each token since then
 
 
 class _Running(threading.local):
@@ -81,7 +82,7 @@ def describe(model: Any) -> dict[str, object]:
 def _as_asked(calls: Calls, model: Any, options: dict[str, Any]) -> dict[str, Any]:
     prompt, new_tokens = calls.follower.asked("prompt"), calls.follower.asked("new_tokens")
     for name in _OF_A_PROMPT if prompt else ():
-        if torch.is_tensor(x := options.get(name)) and not x.is_floating_point():
+        if isinstance(x := options.get(name), torch.Tensor) and not x.is_floating_point():
             options[name] = _with_length(x, prompt)
     if new_tokens:
         options |= {"max_new_tokens": new_tokens, "min_new_tokens": None}
@@ -141,11 +142,14 @@ def _goes_on(calls: Calls, original: Original, model: Any, /, *arguments: object
     if done <= _FIRST and generation.writes:
         sizes = (x[0][1] * x[0][3] * x[1].itemsize for _, *both, _ in generation.writes for x in both if len(x[0]) == 4)
         generation.tokens.cache_bytes_per_token = sum(sizes) if done == _FIRST or most - length <= 1 else 0
-    if generation.skipped:
+    if len(generation.marks) == 1:
         _pile(calls, frame, {x: own[x] for x in growing if isinstance(own.get(x), tuple)}, generation)
     if done == _FIRST and most - length > _LAST:
         generation.skipped = most - length - _LAST
         _skip(calls, frame, own, growing, generation)
+    if generation.skipped and length == most:
+        calls.follower.recorder.ledger.regrow(generation.marks[0], generation.marks[1], generation.skipped)
+    generation.marks += [calls.follower.mark_round()] * bool(generation.skipped)
     if done:
         generation.writes.clear()
     return bool(length < most)
@@ -191,7 +195,7 @@ def _skip(calls: Calls, frame: FrameType, own: dict[str, Any], growing: list[str
 
 def _pile(calls: Calls, frame: FrameType, kept: dict[str, tuple[Any, ...]], generation: _Generation) -> None:
     """The scores that were asked for. Those of a late token stand for those of the skipped ones."""
-    count, generation.skipped = generation.skipped, 0
+    count = generation.skipped
     tensors = filter(torch.is_tensor, internals.leaves([entries[-1] for entries in kept.values()]))
     for storage in set(filter(None, map(calls.follower.recorder.storage_of, tensors))):
         storage.first.count += count
