@@ -126,10 +126,20 @@ def _grouped_product(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dty
     return a.new_empty((*groups, a.shape[-2], b.shape[-1]), dtype=out_dtype or a.dtype)
 
 
+def _for_channels(x: Any, count: int) -> tuple[Any, ...]:
+    return tuple(x.new_empty(x.shape[1], dtype=torch.float32) for _ in range(count))
+
+
 # For operators whose meta kernel is missing or takes less than the real ones do, and which would not run on zeros.
 _SHAPES: dict[str, Callable[..., Any]] = {
     "_ctc_loss_backward": lambda gradient, scores, *_, **__: torch.empty_like(scores),
     "_grouped_mm": _grouped_product,
+    # Those of SyncBatchNorm.
+    "batch_norm_stats": lambda x, *_: _for_channels(x, 2),
+    "batch_norm_gather_stats_with_counts": lambda x, *_: _for_channels(x, 2),
+    "batch_norm_backward_reduce": lambda x, *_: _for_channels(x, 4),
+    "batch_norm_elemt": lambda x, *_: torch.empty_like(x),
+    "batch_norm_backward_elemt": lambda x, *_: torch.empty_like(x),
 }
 
 

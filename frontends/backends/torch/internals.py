@@ -132,7 +132,8 @@ def run_generic_kernel(operator: Any, /, *arguments: object, **keywords: object)
 
 def cuda_kernel(operator: Any) -> Callable[..., Any]:
     """Of a library's operator."""
-    return partial(operator._op_dk, _KEY.CUDA)
+    has_own = _C._dispatch_has_kernel_for_dispatch_key(operator.name(), _KEY.CUDA)
+    return partial(operator._op_dk, _KEY.CUDA if has_own else _KEY.CompositeExplicitAutograd)
 
 
 def is_inside_an_operator() -> bool:

@@ -70,19 +70,25 @@ def _is_uniform(dataset: Any, collate: Callable[[list[Any]], Any], sampler: Any)
 
 
 def _stacks(collate: Callable[[list[Any]], Any], sample: Any) -> bool:
+    """Fields of one length, such as tokens and their mask, are made longer together."""
     parts, structure = internals.flatten(dict(sample) if isinstance(sample, Mapping) else sample, _is_field)
-    for at, x in enumerate(parts):
-        if _length(x) > 1:
-            try:
-                shorter = x[:-1] if isinstance(x, list | str) else x[..., :-1]
-            except TypeError:  # such as a picture
-                return False
-            try:
-                collate([copy.copy(sample), structure.unflatten([*parts[:at], shorter, *parts[at + 1 :]])])
-                return False
-            except (RuntimeError, ValueError):
-                continue
+    if not all(isinstance(x, list | int | float) or hasattr(x, "shape") for x in parts):  # such as a text or a picture
+        return False
+    lengths = [len(x) if isinstance(x, list) else (0, *getattr(x, "shape", ()))[-1] for x in parts]
+    for length in set(lengths) - {0}:
+        longer = (_longer(x) if own == length else x for x, own in zip(parts, lengths, strict=True))
+        try:
+            collate([copy.copy(sample), structure.unflatten(list(longer))])
+        except (RuntimeError, ValueError):
+            continue
+        except Exception:  # which tells nothing
+            pass
+        return False
     return True
+
+
+def _longer(x: Any) -> Any:
+    return x + x[-1:] if isinstance(x, list) else x[..., [*range(x.shape[-1]), -1]]
 
 
 def _is_field(x: object) -> bool:

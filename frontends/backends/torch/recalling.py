@@ -1,6 +1,7 @@
 """Remembers the shapes that each call of an operator gave. A model's like layers, and its later steps, repeat them."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -94,6 +95,11 @@ def _made(outline: Any, operands: list[Any]) -> Any:
         return outline and type(outline)(_made(x, operands) for x in outline)
     if outline.is_operand:
         return operands[outline.operand]  # type: ignore[index]
-    return internals.new_fake(
-        outline.form, outline.device, None if outline.operand is None else operands[outline.operand].untyped_storage()
-    )
+    if outline.operand is None:
+        return internals.new_fake(outline.form, outline.device, None)
+    base = operands[outline.operand]
+    view = partial(internals.new_fake, outline.form, outline.device, base.untyped_storage())
+    if base.is_inference() == torch.is_inference_mode_enabled():
+        return view()
+    with torch.inference_mode(base.is_inference()):  # a view is of its base's kind
+        return view()

@@ -22,7 +22,7 @@ class LibraryLoop:
         self._loops, self._follower, self._least, self._runs_last = loops, loops.follower, least, runs_last
         self._holders, self._lengths = list(holders), dict[int, int]()
         self._piles, self._held, self._done = Piles(set()), 0, 0
-        self._operands: dict[Leaf, object] = {leaf: leaf.operands for leaf in loops.decisions.visited}
+        self._operands: dict[Leaf, object] = {leaf: leaf.operands for leaf in loops.code.leaves.values()}
         self._tested: set[Leaf] = set()
         self._moving: set[Branch] = set()
         self._mark = self._follower.mark_round()
@@ -60,7 +60,7 @@ class LibraryLoop:
         return [(x, len(x) - before[key]) for key, x in lists.items() if len(x) > before.get(key, len(x))]
 
     def _note_tests(self) -> None:
-        for leaf in self._loops.decisions.visited:
+        for leaf in list(self._loops.code.leaves.values()):
             before, self._operands[leaf] = self._operands.get(leaf), leaf.operands
             if leaf.operands is not None and leaf.operands is not before and leaf not in self._loops.decisions.guessed:
                 self._moving |= {leaf.branch} if leaf in self._tested and leaf.operands != before else set()

@@ -44,6 +44,7 @@ def install(undo: contextlib.ExitStack) -> None:
     undo.enter_context(
         replaced(internals.MAKE_SUBCLASS, staticmethod(partial(_subclass, getattr(*internals.MAKE_SUBCLASS))))
     )
+    undo.enter_context(replaced((internals.FakeTensor, "__new__"), partial(_new_fake, internals.FakeTensor.__new__)))
     hook(torch.Tensor, "data_ptr", _address)
     hook(torch.UntypedStorage, "data_ptr", _storage_address)
     hook(*internals.PARSE_TO, _parse)
@@ -148,6 +149,16 @@ def _subclass(original: Original, kind: type, data: Any, require_grad: bool = Fa
     made = data.detach().requires_grad_(require_grad)
     made.__class__ = internals.fake_kind(kind) if kind not in (torch.Tensor, torch.nn.Parameter) else type(made)
     return made
+
+
+def _new_fake(original: Original, kind: type, /, *arguments: object, **keywords: object) -> object:
+    """Libraries make another parameter like one that they have by `type(weight)(values)`."""
+    is_parameter = bool(arguments) and isinstance(arguments[0], torch.Tensor)
+    return (
+        torch.nn.Parameter(arguments[0], keywords.get("requires_grad", True))
+        if is_parameter
+        else original(kind, *arguments, **keywords)
+    )
 
 
 def _address(original: Original, x: Any) -> object:

@@ -39,7 +39,15 @@ def watch(calls: Calls) -> None:
     when_imported("torch.nn.parallel.distributed", "_verify_param_shape_across_processes", do_nothing)
     wrapt.register_post_import_hook(_watch_shards, "torch.distributed.tensor")
     kernels.OF_LIBRARIES["c10d"] = _collective
-    residents.COUNTS.append(lambda x: sum(getattr(x, "_numels", ())))  # of FSDP's flat parameter
+    when_imported("torch.distributed.fsdp._flat_param", "FlatParamHandle.__init__", _flatten)
+    residents.COUNTS.append(lambda x: getattr(x, "whole_count", 0))
+    # These would gather what only the other ranks have.
+    no_state = {"state": {}, "param_groups": []}
+    when_imported(
+        "torch.distributed.fsdp", "FullyShardedDataParallel._optim_state_dict_impl", lambda *_, **__: no_state
+    )
+    for name in ("save", "load"):
+        when_imported("torch.distributed.checkpoint", name, do_nothing)
 
 
 def _as_under_torchrun(ranks: int) -> None:
@@ -86,6 +94,14 @@ def _with_buckets(calls: Calls, original: Original, /, *arguments: object, **opt
             if key in watch.storages:
                 watch.storages[key].first.category = "gradients"
     return result
+
+
+def _flatten(original: Original, handle: Any, params: list[Any], /, *others: object, **options: object) -> None:
+    """A module shows either the flat parameter or its parts, and each is then cut."""
+    for x in params:
+        x.whole_count = x.numel()
+    original(handle, params, *others, **options)
+    handle.flat_param.whole_count = sum(x.whole_count for x in set(params))
 
 
 def _watch_shards(module: ModuleType) -> None:

@@ -15,16 +15,10 @@ _TASKS |= {"TokenClassification": "TOKEN_CLS", "QuestionAnswering": "QUESTION_AN
 def watch(calls: Calls) -> None:
     when_imported("peft.utils.save_and_load", "load_peft_weights", lambda *_, **__: {})
     when_imported("peft.peft_model", "PeftModel.from_pretrained", _from_pretrained)
-    when_imported("peft.peft_model", "PeftModel.save_pretrained", _save)
 
 
 def _from_pretrained(original: Original, kind: type, model: Any, model_id: Any, *others: Any, **options: Any) -> Any:
     return hub.fetching(model_id, partial(original, kind, model, model_id, *others, **options))
-
-
-def _save(original: Original, model: Any, save_directory: Any, *others: object, **options: object) -> None:
-    for name, config in model.peft_config.items():
-        config.save_pretrained(save_directory if name == "default" else f"{save_directory}/{name}")
 
 
 def task_of(model: Any) -> str | None:

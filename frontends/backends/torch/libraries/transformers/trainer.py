@@ -124,7 +124,7 @@ class _Training:
         control, left = original(args, state, control), -(-(state.max_steps - state.global_step) // each)
         if self._done >= _UPDATES:
             state.global_step = min(state.global_step + each * self._epochs.end_round(left), state.max_steps)
-        control.should_training_stop = state.global_step >= state.max_steps
+        state.epoch, control.should_training_stop = state.global_step / each, state.global_step >= state.max_steps
         if control.should_training_stop and args.eval_strategy != "no" and not self._has_evaluated:
             control.should_evaluate = True
         return control
