@@ -26,6 +26,7 @@ class LibraryLoop:
         self._tested: set[Leaf] = set()
         self._moving: set[Branch] = set()
         self._mark = self._follower.mark_round()
+        self._growing_lists()
 
     def end_round(self, left: int) -> int:
         """Returns how many of the rounds that are left are to be skipped now."""

@@ -42,7 +42,7 @@ def watch(calls: Calls) -> None:
     when_imported("torch.distributed.fsdp._flat_param", "FlatParamHandle.__init__", _flatten)
     residents.COUNTS.append(lambda x: getattr(x, "whole_count", 0))
     # These would gather what only the other ranks have.
-    no_state = {"state": {}, "param_groups": []}
+    no_state: dict[str, object] = {"state": {}, "param_groups": []}
     when_imported(
         "torch.distributed.fsdp", "FullyShardedDataParallel._optim_state_dict_impl", lambda *_, **__: no_state
     )

@@ -99,7 +99,7 @@ def _train(calls: Calls, original: Original, loop: Any, fetcher: Any) -> None:
     trainer, progress = loop.trainer, loop.batch_progress
     done, each, skipped = progress.current.ready, trainer.accumulate_grad_batches, 0
     if not done or "floodmark" not in vars(loop):
-        loop.floodmark = LibraryLoop(calls.loops, 1, _holders(trainer), runs_last=True)
+        loop.floodmark = LibraryLoop(calls.loops, 2, _holders(trainer), runs_last=True)
         loop.floodmark_end = done + _batches_left(trainer)
     elif done % each == 0:
         updates = loop.floodmark.end_round(-(-(loop.floodmark_end - done) // each))
