@@ -107,6 +107,18 @@ def _covers(one: Seen, other: Seen) -> bool:
 
 
 def _first_run(job: Job, folder: Path) -> Run:
+    """Its libraries cannot be shown a card that the answer is not for."""
+    try:
+        return _run_as_if_with_a_card(job, folder)
+    except FloodmarkError as error:
+        cause = "".join(re.findall(r" failed at \S+ \w+(?:Error|Exception): (.*)", str(error)))
+        if type(error) is not FloodmarkError or job.settings.card or not _ASKS_FOR_A_CARD.search(cause):
+            raise
+        way_out = "Name the one to size it for, as in --device T4."
+        raise FloodmarkError(f"{job.path.name} needs a card. {way_out} Without one, {error}") from None
+
+
+def _run_as_if_with_a_card(job: Job, folder: Path) -> Run:
     """A program that refuses to run without a card is shown one."""
     may_insist = not (job.settings.card or job.shows_card) and any(_ASKS_FOR_A_CARD.search(x.code) for x in job.cells)
     try:

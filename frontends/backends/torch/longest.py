@@ -112,9 +112,9 @@ def _lengths(sample: Any) -> Lengths:
 
 def _one_by_one(dataset: Any, stages: Stages) -> Lengths:
     found: Lengths = defaultdict(lambda: np.zeros(len(dataset), "int64"))
-    left = allowed(_MOST_ELEMENTS)
+    left, is_at_hand = allowed(_MOST_ELEMENTS), isinstance(dataset, list | tuple)
     for at in range(len(dataset)):
-        if left < 0 or at == allowed(_MOST_SAMPLES):
+        if not is_at_hand and (left < 0 or at == allowed(_MOST_SAMPLES)):
             _note_unread(f"{at:,} of the {len(dataset):,} samples", stages)
             break
         for name, length in _lengths(dataset[at]).items():

@@ -20,7 +20,7 @@ from floodmark.frontends.programs.stages import current_place
 from floodmark.frontends.tracing.patching import Original, do_nothing, when_imported
 from floodmark.frontends.tracing.user_code import is_called_by_user
 
-_MODELS, _ABSENT = "transformers.modeling_utils", "absent.safetensors"
+_MODELS, _ABSENT = "transformers.modeling_utils", "absent.bin"
 _ALL_THE_RAM = 2**50
 
 
