@@ -36,7 +36,7 @@ _OPTIONS = (
     click.option("--batch", metavar="N", help="Default: 32 for Keras; 1 for ONNX, and in a generation."),
     click.option("--prompt", metavar="N", help="The tokens that a generation starts from."),
     click.option("--new-tokens", metavar="N", help="The tokens that it adds."),
-    click.option("--lora", metavar="RANK", help="Train adapters on a frozen Keras model."),
+    click.option("--lora", metavar="RANK", help="Train adapters on a frozen model."),
     click.option("--quantize", metavar="int8|int4|nf4|float8", help="As Keras or bitsandbytes does."),
     click.option(
         "--dim",
@@ -97,7 +97,8 @@ def commands() -> None:
     """How much memory a neural network needs, and why, without running it.
 
     MODEL is a .onnx, .keras or .h5 file, a Keras config, a SavedModel folder, FILE.py:FUNCTION, FILE.py:VARIABLE,
-    a script or notebook, a pasted model.summary(), or - for standard input. A script's own arguments follow --.
+    a script or notebook, a Hugging Face model as OWNER/NAME or its folder, a pasted model.summary(), or - for
+    standard input. A script's own arguments follow --.
 
     Exit status: 0 done, and it fits; 1 it does not fit; 2 bad input; 3 cannot tell, as not all was seen.
     """

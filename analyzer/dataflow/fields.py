@@ -162,7 +162,7 @@ STEP_FIELDS: dict[str, dict[str, Field]] = {
         "editable": _made_by(bool),
     },
     "trainer": {"optimizer": _TEXT, "loss": _TEXT, "compile_arguments": _DICT},
-    "library": {"library": _TEXT, "batch_argument": _TEXT, "arguments": _DICT, "places": _DICT},
+    "library": {"runner": _TEXT, "batch_argument": _TEXT, "arguments": _DICT, "places": _DICT},
     "host": {
         **dict.fromkeys(("dataset", "unsized", "kept_arrays", "results"), _ARRAYS),
         **dict.fromkeys(("process_bytes", "loading_bytes", "compiled_bytes", "merged_ops"), _NATURAL),

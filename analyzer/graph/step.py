@@ -62,7 +62,7 @@ class Trainer:
 class Library:
     """One whose own loop runs the step, such as Transformers' Trainer."""
 
-    library: str = ""
+    runner: str = ""  # the class or function, by its name
     batch_argument: str = ""  # the one that sets this step's batch
     arguments: dict[str, object] = field(default_factory=dict)  # of its, that bear on memory
     places: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line at which to set each

@@ -150,7 +150,7 @@ def _model_changes(source: Source | None, baseline: Analysis, recomputation: Rec
     if source.framework is None:
         raise FloodmarkError("Advice changes a model and builds it again, which a graph cannot be. Give the model.")
     if baseline.step.origin.framework != "keras" and backend_of(baseline.step).is_eager:
-        is_module = not (baseline.stage or baseline.step.library.library)
+        is_module = not (baseline.stage or baseline.step.library.runner)
         return torch.changes(baseline) if is_module else libraries.changes(baseline)
     if source.framework != "onnx":
         return keras.changes(baseline, recomputation)

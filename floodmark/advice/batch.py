@@ -46,7 +46,7 @@ def _in_equal_parts(analysis: Analysis, batch: int) -> int:
 
 def _change(source: Source, analysis: Analysis, batch: int) -> Change:
     step, stage = analysis.step, analysis.stage
-    if step.library.batch_argument or step.library.library == "Lightning":
+    if step.library.batch_argument or step.library.runner == "Lightning":
         return libraries.smaller_batch(analysis, batch)
     passes = -(-analysis.batch // batch)
     title, cost = f"Use batches of {batch:,}", f"{passes:,} smaller runs for each one now"

@@ -146,7 +146,7 @@ def _where(analysis: Analysis, argument: str, call: str) -> str:
 
 
 def _lines(analysis: Analysis, values: Mapping[str, object]) -> str:
-    usual = _OWN_ARGUMENTS.get(analysis.step.library.library, "TrainingArguments")
+    usual = _OWN_ARGUMENTS.get(analysis.step.library.runner, "TrainingArguments")
     texts = {name: f'"{x}"' if isinstance(x, str) else x for name, x in values.items()}
     return "\n".join(
         f"{name}={x},  {_where(analysis, name, f'in {_CALLS.get(name, usual)}')}" for name, x in texts.items()
@@ -163,7 +163,7 @@ def _adapting(analysis: Analysis) -> str:
     library = analysis.step.library
     task = f', task_type="{library.arguments["task_type"]}"' if library.arguments["task_type"] else ""
     config = f'peft.LoraConfig(r={_RANK}, target_modules="all-linear"{task})'
-    if library.library in ("SFTTrainer", "DPOTrainer"):
-        return f"{_where(analysis, 'peft_config', f'In {library.library}')}:\npeft_config={config},"
-    where = _where(analysis, "peft_config", f"Ahead of {library.library}")
+    if library.runner in ("SFTTrainer", "DPOTrainer"):
+        return f"{_where(analysis, 'peft_config', f'In {library.runner}')}:\npeft_config={config},"
+    where = _where(analysis, "peft_config", f"Ahead of {library.runner}")
     return f"{where}:\nmodel = peft.get_peft_model(model, {config})"
