@@ -15,6 +15,7 @@ from floodmark.analyzer.memory.pools import with_pool
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
 from floodmark.analyzer.runtimes.tensorflow.planning import assumptions, plan
 from floodmark.analyzer.runtimes.tensorflow.resident import resident_bytes
+from floodmark.analyzer.runtimes.tensorflow.swapping import swapped
 from floodmark.analyzer.schedule.execution import Demand, Execution
 from floodmark.analyzer.schedule.scheduler import in_order
 from floodmark.analyzer.schedule.timeline import Timeline
@@ -50,6 +51,9 @@ class TensorFlow:
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         spread = self._sampled if order is None else self._executor.run(in_order(self.planned(), order))
         notes, needs = assumptions(self._graph, self._card), demands(spread, self._card, self._use, self._process)
+        # Grappler's estimate knows of no sharing, so it finds memory short well before it is.
+        if self._card and 2 * needs[GPU].allocator > self._card.memory_bytes - needs[GPU].reserve:
+            needs[GPU].allocator = max(needs[GPU].allocator, *map(_pool_size, swapped(spread.typical)))
         notes += creation_notes(spread.typical, GPU) if self._card else []
         return Execution(spread.typical, needs, transfer_bytes(self._graph), notes)
 

@@ -18,6 +18,7 @@ from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.memory.pools import with_pool
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.runtimes.xla.compiler import RESULTS, Compiled
+from floodmark.analyzer.runtimes.xla.heap import block_bytes
 from floodmark.analyzer.runtimes.xla.loops import drop_dead_state
 from floodmark.analyzer.runtimes.xla.lowering import Lowering
 from floodmark.analyzer.runtimes.xla.recomputation import SHARE_OF_THE_CARD
@@ -45,24 +46,30 @@ class Xla:
         self._convolves = any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk())
         self._process = process_bytes(step, has_card=True)
         self._compile(step)
-        self._recomputed = self._recompute()
+        self._recomputed, self._at_worst = self._recompute(), 0
         self._too_much: int | None = None  # the pool that it would need even with recomputation
-        if self._recomputed and not self._has_room(tried := self.execute().demands[GPU]):
-            self._compile(step)  # what fills the memory, and what would fit, is told of the step as it was written
-            self._recomputed = 0
-            if self._has_room(self.execute().demands[GPU]):
-                self._recomputed = self._recompute()  # XLA runs the rewritten step, even where it needs more
-            else:
-                self._too_much = tried.allocator
+        if self._recomputed:
+            self._weigh_recomputation(step)
 
-    def _recompute(self) -> int:
-        return self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD))
+    def _recompute(self, share: float = 1.0) -> int:
+        return self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD * share))
+
+    def _weigh_recomputation(self, step: Step) -> None:
+        """The pass is greedy, so the worse of two of its outcomes counts."""
+        rewritten = self._lowering, self._compiled, self._recomputed
+        self._compile(step)
+        written = _pool_size(simulate(self._graph(None)))
+        self._recompute(1 - _UNCERTAINTY)  # XLA counts other bytes than we do, as if its limit were lower
+        self._at_worst = _pool_size(simulate(self._graph(None)), at_worst=True)
+        self._lowering, self._compiled, self._recomputed = rewritten
+        tried = self.execute().demands[GPU]
+        # Where the step would fit as it was written, XLA still runs the rewritten one.
+        if min(written, tried.allocator) + tried.reserve > self._card.memory_bytes:
+            self._compile(step)  # what fills the memory, and what would fit, is told of the step as it was written
+            self._recomputed, self._too_much = 0, tried.allocator
 
     def _reserve(self) -> int:
         return reserve_bytes(self._card)
-
-    def _has_room(self, demand: Demand) -> bool:
-        return demand.allocator + demand.reserve <= self._card.memory_bytes
 
     def _compile(self, step: Step) -> None:
         self._lowering = Lowering(self._card.compute_capability)
@@ -78,13 +85,16 @@ class Xla:
     def spare_bytes(self) -> int:
         return self._compiled.lendable_bytes()
 
-    def execute(self, order: Sequence[int] | None = None) -> Execution:
+    def _graph(self, order: Sequence[int] | None) -> Graph:
         graph = self._compiled.graph(order)
         graph.inputs += self._lowering.constants
         _feed_from_host(graph)
-        timeline = simulate(graph)
+        return graph
+
+    def execute(self, order: Sequence[int] | None = None) -> Execution:
+        timeline = simulate(graph := self._graph(order))
         gpu, host = timeline.peak(GPU), timeline.peak(HOST)
-        pool = _pool_size(timeline)
+        pool = max(_pool_size(timeline, at_worst=True), self._at_worst) if self._recomputed else _pool_size(timeline)
         # A safety margin: the real pass is greedy too, and may miss some of what this one saves.
         pool += min(self._recomputed, int(pool * _UNCERTAINTY))
         on_card = Demand(gpu, gpu, pool, self._reserve(), _UNCERTAINTY)
@@ -114,15 +124,17 @@ def _feed_from_host(graph: Graph) -> None:
     graph.ops[:0] = copies
 
 
-def _pool_size(timeline: Timeline, growth: bool = False) -> int:
+def _pool_size(timeline: Timeline, growth: bool = False, at_worst: bool = False) -> int:
     """Each argument and result is an allocation, and all the temporaries together are one more."""
-    lasting = (life for life in timeline.lifetimes if life.op and life.op.type in (RESULTS, COPY_TO_GPU))
-    sizes = [life.nbytes for life in lasting if life.device == GPU]
+    own = [life for life in timeline.lifetimes if life.device == GPU]
+    lasting = [life for life in own if life.op is None or life.op.type in (RESULTS, COPY_TO_GPU)]
+    buffers = {life.buffer for life in lasting}
+    block = block_bytes([life for life in own if life.buffer not in buffers], at_worst)
     pool = Pool(growth)
     create_residents(timeline, GPU, pool)
-    residents = sum(life.nbytes for life in timeline.lifetimes if life.op is None and life.device == GPU)
-    for size in (*sizes, timeline.peak(GPU) - residents - sum(sizes)):
-        pool.allocate(size)
+    for life in lasting:
+        pool.allocate(life.nbytes if life.op else 0)
+    pool.allocate(max(block, timeline.peak(GPU) - sum(life.nbytes for life in lasting)))
     return pool.size
 
 

@@ -9,7 +9,7 @@ from floodmark.analyzer.graph.ops import Op, Tensor
 from floodmark.analyzer.graph.placement import is_fed
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.graph.verify import apply_rule
-from floodmark.analyzer.hardware.cards import context_bytes, find_card
+from floodmark.analyzer.hardware.cards import context_bytes, cuda_total_bytes, find_card
 from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.analyzer.memory.cudnn import CELLS, FIXED_WORKSPACE
 from floodmark.analyzer.memory.host import process_bytes
@@ -20,7 +20,7 @@ from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB, byte_size
 
-DEFAULT_SHARE = 0.75  # of the whole card, whether it is taken at once or as needed
+DEFAULT_SHARE = 0.75  # of the total that CUDA has, whether it is taken at once or as needed
 _CPU_UNCERTAINTY = 0.5
 _ON_THE_CPU = (
     "The tensors are those that XLA's GPU compiler would assign. What its CPU compiler adds counts as scratch."
@@ -50,7 +50,7 @@ class Jax(Xla):
 
     def _reserve(self) -> int:
         memory = self._card.memory_bytes
-        return max(memory - int(memory * self._share), context_bytes(self._card))
+        return max(memory - int(cuda_total_bytes(self._card) * self._share), context_bytes(self._card))
 
     def _on_cpu(self, order: Sequence[int] | None) -> Execution:
         graph = self._compiled.graph(order)

@@ -5,7 +5,7 @@ After hlo_rematerialization.cc, with blocks of one instruction, as the GPU compi
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 
@@ -26,8 +26,9 @@ def limit_for(program: Program, memory: int) -> int:
 class Recomputation:
     """Walks the schedule once. Its count of bytes knows of no sharing, so it may act though the step would fit."""
 
-    def __init__(self, program: Program, order: list[Kernel], pinned: Container[Instruction]) -> None:
-        self._program, self._pinned = program, pinned
+    def __init__(self, program: Program, order: list[Kernel], homes: dict[Instruction, Instruction]) -> None:
+        """`homes` has each value that must take another's buffer, with that other."""
+        self._program, self._homes = program, homes
         self._pending = order[::-1]
         self._ordered = {kernel for later in order if later.after for kernel in (later, *later.after)}
         self._placed: dict[Kernel, None] = {}
@@ -92,12 +93,11 @@ class Recomputation:
             return False
         if kernel in self._moved and not self._is_read_so_far(kernel):
             return False  # or two kernels could put each other off for ever
-        if any(x in running.reads or x in program.returned or x in self._pinned for x in kernel.results):
+        if any(x in running.reads or x in program.returned or x in self._homes for x in kernel.results):
             return False
         if any(user.hero.opcode == "loop" for user in program.users(kernel)):
             return False  # a loop takes its operands through a tuple, and XLA clones nothing that is used that way
-        values = (*kernel.reads, *kernel.results)
-        return not any(x in user.overwritten().values() for x in values for user in program.readers.get(x, ()))
+        return not any(x in user.overwritten().values() for x in kernel.reads for user in program.readers.get(x, ()))
 
     def _put_off(self, kernel: Kernel) -> None:
         """The clone goes before the first waiting reader of its results or of its operands."""
@@ -112,6 +112,8 @@ class Recomputation:
         for value, twin in twins.items():
             self._leave(value)
             for reader in self._waiting(value):
+                if value in reader.overwritten().values():  # such as the zeros that a scatter writes into
+                    reader.hero.operands[0] = self._homes[reader.results[0]] = twin
                 reader.reads[twin] = reader.reads.pop(value)
                 del program.readers[value][reader]
                 program.readers.setdefault(twin, {})[reader] = None
