@@ -43,12 +43,14 @@ class Changes:
 
 @dataclass(frozen=True)
 class SessionOptions:
-    """Those of ONNX Runtime."""
+    """Those of ONNX Runtime, and how a service uses it."""
 
     ort_optimization: Level | None = None
     ort_arena: bool | None = None
     ort_memory_pattern: bool | None = None
     ort_memory_reuse: bool | None = None
+    concurrency: int | None = None  # requests at once, in one session
+    workers: int | None = None  # such processes on one machine
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Spread:
 
     gpus: int | None = None  # like cards, each with a share of the batch
     total_batch: int | None = None  # over all of them, where `batch` is that of one
+    are_optional: bool = False  # they are a machine's, so a program uses them only if it is written for several
     place: tuple[tuple[str, Device], ...] = ()  # glob patterns of layers
 
 

@@ -41,7 +41,7 @@ import numpy as np
 
 model = runpy.run_path({path!r})["normalised_mlp"]()
 {code}
-model.fit({data}, steps_per_epoch=20, verbose=0)
+model.fit({data}, batch_size=32, steps_per_epoch=20, verbose=0)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 ARRAYS = {"x": (400_000, 512), "y": (400_000, 100)}

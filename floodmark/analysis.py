@@ -40,6 +40,7 @@ class StageOutcome:
     required: int
     fits: bool | None
     verdict: bool | None
+    analysis: Analysis  # of this stage alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,7 @@ class Analysis:
     step: Step
     execution: Execution
     ordering: Ordering | None = None  # None in the runtime's own order
-    stages: tuple[
-        StageOutcome, ...
-    ] = ()  # of a program or a generation; `settings.stage` is the one that the rest describes
+    stages: tuple[StageOutcome, ...] = ()  # of a program or a generation; the rest describes `settings.stage`
     unseen: tuple[Gap, ...] = ()  # of all stages. Here `most` is all that the stage would then need.
 
     @property
@@ -108,8 +107,12 @@ class Analysis:
         return HOST if self.fits_on(HOST) is False and self.fits_on(self.device) is not False else self.device
 
     def required(self, device: Device) -> int:
-        demand = self.execution.demands[device]
-        return demand.allocator + demand.reserve
+        return self.execution.demands[device].allocator + self.reserve(device)
+
+    def reserve(self, device: Device) -> int:
+        """What the device's allocator cannot have. Where card and host share a memory, that has the host's need."""
+        is_unified = device.is_gpu and self.settings.card and self.settings.card.is_unified
+        return self.execution.demands[device].reserve + (self.required(HOST) if is_unified else 0)
 
     def capacity(self, device: Device) -> int | None:
         return self.settings.capacity(device)
@@ -125,8 +128,8 @@ class Analysis:
             return False
         least = demand.allocator - (demand.high - demand.low) - demand.avoidable
         thousandths = round(1000 * demand.uncertainty)
-        worst = demand.allocator * (1000 + thousandths) + 1000 * demand.possible_extra
-        room = 1000 * (capacity - demand.reserve)
+        worst = demand.allocator * (1000 + thousandths)
+        room = 1000 * (capacity - self.reserve(device))
         return least * (1000 - thousandths) <= room < worst
 
 
@@ -196,7 +199,7 @@ def _run_stages(source: Source, settings: Settings, stages: dict[int, Stage]) ->
 
 def _chosen(analyses: dict[int, Analysis], stages: dict[int, Stage], settings: Settings) -> Analysis:
     outcomes = [
-        StageOutcome(n, stages[n], x.batch, x.peak, x.required(x.device), x.fits, x.verdict)
+        StageOutcome(n, stages[n], x.batch, x.peak, x.required(x.device), x.fits, x.verdict, x)
         for n, x in analyses.items()
     ]
     chosen = analyses[settings.stage] if settings.stage else max(analyses.values(), key=_size)
@@ -232,6 +235,8 @@ def _for_stage(settings: Settings, number: int, stages: dict[int, Stage]) -> Set
         raise FloodmarkError(f"The {stage} is part of a generation. Leave out --mode, or --stage.")
     if any(other.gpus for other in stages.values()):
         own = own.having(gpus=stage.gpus and (settings.spread.gpus or stage.gpus) if settings.card else None)
+    if settings.spread.are_optional and not (stage.gpus or stage.ranks > 1):
+        own = own.having(gpus=None)
     if chosen and stage.place != chosen.place:
         return own.having(batch=None, input_shapes={}, order="runtime")
     is_shape_check = stage.call == "eager" and stage.kind == "prediction" and stage.batch == 1 and len(stages) > 1
@@ -275,6 +280,8 @@ def _run_step(source: Source, settings: Settings) -> Analysis:
 
 def split_batch(source: Source, settings: Settings) -> tuple[Settings, Settings]:
     """The settings with their batch over all cards, and those of one card's step."""
+    if settings.spread.are_optional and source.framework == "onnx":  # a session runs on one card
+        settings = settings.having(gpus=None)
     if (settings.spread.gpus or 1) == 1:
         return settings, settings
     if settings.card is None:

@@ -16,6 +16,7 @@ from floodmark.advice.advice import Advice
 from floodmark.analyzer import progress
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.hardware.cards import all_cards, reserve_bytes
+from floodmark.analyzer.hardware.machines import all_machines
 from floodmark.analyzer.units import format_bytes
 from floodmark.comparison import Comparison
 from floodmark.frontends.keras.environment import ONLY_TO_ANALYSE
@@ -28,7 +29,9 @@ from floodmark.solution import Solution
 
 DOES_NOT_FIT, BAD_INPUT, CANNOT_TELL, INTERRUPTED = 1, 2, 3, 130
 
-_TARGETS = "batch (default), prompt, new-tokens, device, gpus, a name as in --dim, or several as A,B."
+_TARGETS = (
+    "batch (default), prompt, new-tokens, device, gpus, concurrency, workers, a name as in --dim, or several as A,B."
+)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 _html_option = click.option("--html", type=Path, metavar="FILE", help="Also write a self-contained page.")
 _OPTIONS = (
@@ -46,7 +49,9 @@ _OPTIONS = (
         help="A dimension, a builder's argument or a script's constant.",
     ),
     click.option("--input-shape", metavar="[INPUT=]A,B,C", multiple=True, help="An input's shape, without the batch."),
-    click.option("--device", metavar="cpu|CARD|SIZE", help='Such as T4, "RTX 3090" or 11GiB. Default: cpu.'),
+    click.option(
+        "--device", metavar="NAME|SIZE", help='Such as T4, "RTX 3090", colab, g5.xlarge or 11GiB. Default: cpu.'
+    ),
     click.option("--gpus", metavar="N", help="Split the batch over N such cards, each with the whole model."),
     click.option(
         "--backend", metavar="tensorflow|jax|torch", help="Default: the program's, or that of Keras's settings."
@@ -56,6 +61,8 @@ _OPTIONS = (
     click.option("--ort-arena", metavar="on|off", help="Its enable_cpu_mem_arena. Default: on."),
     click.option("--ort-memory-pattern", metavar="on|off", help="Its enable_mem_pattern. Default: on."),
     click.option("--ort-memory-reuse", metavar="on|off", help="Its enable_mem_reuse. Default: on."),
+    click.option("--concurrency", metavar="N", help="Requests at once in one ONNX Runtime session."),
+    click.option("--workers", metavar="N", help="Such processes on one machine."),
     click.option("--order", metavar="runtime|minimal", help="The order of ops to measure. Default: runtime."),
     click.option("--optimizer", metavar="NAME", help="Such as adam or sgd. Default: the compiled model's."),
     click.option("--loss", metavar="NAME", help="Such as mse. Default: the compiled model's."),
@@ -144,7 +151,7 @@ def advise(model: str | None, as_json: bool, html: Path | None, **options: Any) 
 @commands.command(cls=_PassingArguments)
 @click.argument("model", metavar="BEFORE")
 @click.argument("after")
-@click.option("--max-growth", metavar="SIZE|N%", help="Exit with status 1 if the peak grows by more.")
+@click.option("--max-growth", metavar="SIZE|N%", help="Exit with status 1 if the need or the peak grows by more.")
 @_with_options
 @_html_option
 def compare(model: str, after: str, as_json: bool, html: Path | None, **options: Any) -> int:
@@ -170,17 +177,25 @@ def diagnose(model: str | None, log: str | None, as_json: bool, **options: Any) 
 @commands.command()
 @_json_option
 def devices(as_json: bool) -> int:
-    """The cards that --device knows by name."""
+    """The cards and machines that --device knows by name."""
     cards = [(card, ".".join(map(str, card.compute_capability)), reserve_bytes(card)) for card in all_cards()]
     if as_json:
         keys = ("name", "capacity_bytes", "compute_capability", "reserve_bytes")
         rows = [(card.name, card.memory_bytes, capability, reserve) for card, capability, reserve in cards]
-        _print_json({"schema": SCHEMA, "devices": [dict(zip(keys, row, strict=True)) for row in rows]})
+        _print_json(
+            {
+                "schema": SCHEMA,
+                "devices": [dict(zip(keys, row, strict=True)) for row in rows],
+                "machines": [x._asdict() | {"card": x.card.name} for x in all_machines()],
+            }
+        )
     else:
         from floodmark.report.terminal import table
 
         texts = ((c.name, format_bytes(c.memory_bytes), format_bytes(c.memory_bytes - r), cc) for c, cc, r in cards)
         _print_view(table("Cards", ("name", ">memory", ">left to TensorFlow", ">compute capability"), texts))
+        machines = ((x.name, f"{x.gpus} x {x.card.name}", format_bytes(x.host_memory)) for x in all_machines())
+        _print_view(table("Machines", ("name", "cards", ">RAM"), machines))
     return 0
 
 

@@ -42,8 +42,17 @@ class Comparison(Result):
         self.before, self.after = before, after
         self.peak_change_bytes = after.peak_bytes - before.peak_bytes
         self._layers = _changes(before._record, after._record)
-        self._growth = _growth(before._record, after._record)
-        self._limit = int(limit * before.peak_bytes) if isinstance(limit, Fraction) else limit
+        old, new = before._record, after._record
+        self.required_change_bytes = new.required_bytes - old.required_bytes
+        self._of_peak = _growth(old, new)
+        growths = [("peak", self._of_peak, before.peak_bytes)]
+        if not _is_only_reordered(old, new):
+            growths.append(("need", self.required_change_bytes, old.required_bytes))
+        limits = [int(limit * size) if isinstance(limit, Fraction) else limit for *_, size in growths]
+        nearest = max(
+            range(len(growths)), key=lambda at: growths[at][1] - (limits[at] or 0) if limit is not None else -at
+        )
+        (self._grown, self._growth, _), self._limit = growths[nearest], limits[nearest]
         both = before.complete, after.complete
         self.complete = False if False in both else None if None in both else True
         self.passes = None if self._limit is None else self._growth <= self._limit
@@ -54,6 +63,7 @@ class Comparison(Result):
         return {
             "schema": SCHEMA,
             "peak_change_bytes": self.peak_change_bytes,
+            "required_change_bytes": self.required_change_bytes,
             "growth_bytes": self._growth,
             "max_growth_bytes": self._limit,
             "passes": self.passes,
@@ -65,21 +75,25 @@ class Comparison(Result):
         }
 
     def _sentences(self) -> list[str]:
-        change, (before, after) = self.peak_change_bytes, (self.before._record, self.after._record)
-        peaks = f"from {format_bytes(before.compute.peak_bytes)} to {format_bytes(after.compute.peak_bytes)}"
-        share = f", {change / before.compute.peak_bytes:+.1%}" if before.compute.peak_bytes else ""
-        sentences = [f"The peak goes {peaks} ({signed(change)}{share})." if change else "The peak stays the same."]
+        before, after = self.before._record, self.after._record
+        sentences = [
+            _course(
+                f"The need {'on the GPU' if after.device.is_gpu else 'of RAM'}",
+                before.required_bytes,
+                after.required_bytes,
+            ),
+            _course("The peak", before.compute.peak_bytes, after.compute.peak_bytes),
+        ]
         if self._limit is not None:
             verdict = "within" if self._growth <= self._limit else "past"
-            sentences.append(
-                f"A growth of {signed(self._growth)} is {verdict} the limit of {format_bytes(self._limit)}."
-            )
+            growth = f"A growth of {signed(self._growth)} in the {self._grown}"
+            sentences.append(f"{growth} is {verdict} the limit of {format_bytes(self._limit)}.")
         for name, record in (("earlier", before), ("later", after)):
             if record.gaps:
                 sentences.append(f"Cannot tell: the {name} peak is only a lower bound. {record.gaps[0].reason}")
-        if self._growth != change:
+        if self._of_peak != self.peak_change_bytes:
             sentences.append(
-                f"Only {signed(self._growth)} counts as growth. The rest comes from the order of ops, which changes "
+                f"Only {signed(self._of_peak)} counts as growth. The rest comes from the order of ops, which changes "
                 "with the layers' names."
             )
         if _conditions(before) != _conditions(after):
@@ -114,6 +128,12 @@ class Comparison(Result):
 
     def __repr__(self) -> str:
         return f"<floodmark.Comparison peak_change_bytes={self.peak_change_bytes}>"
+
+
+def _course(subject: str, before: int, after: int) -> str:
+    share = f", {after / before - 1:+.1%}" if before else ""
+    sizes = f"from {format_bytes(before)} to {format_bytes(after)} ({signed(after - before)}{share})"
+    return f"{subject} goes {sizes}." if after != before else f"{subject} stays the same."
 
 
 def signed(size: int) -> str:
@@ -157,7 +177,7 @@ def saved_report(given: object) -> Report | None:
 
 
 def _conditions(record: Record) -> object:
-    return record.mode, record.batch, record.runtime, record.device, record.gpus
+    return record.mode, record.batch, record.runtime, record.device, record.gpus, record.concurrency, record.workers
 
 
 def _form(layer: LayerRow) -> object:
@@ -174,6 +194,13 @@ def _growth(before: Record, after: Record) -> int:
     if is_renamed and _stored(before) == _stored(after) and [*map(_form, before.layers)] == [*map(_form, after.layers)]:
         return 0
     return max(min(change, max(later_low - low, later_high - high)), 0) if is_renamed else change
+
+
+def _is_only_reordered(before: Record, after: Record) -> bool:
+    """Other names give another order of ops, and so other holes in the allocator."""
+    names, forms = ([[f(x) for x in each.layers] for each in (before, after)] for f in (lambda x: x.name, _form))
+    is_alike = forms[0] == forms[1] and _stored(before) == _stored(after) and _conditions(before) == _conditions(after)
+    return names[0] != names[1] and is_alike and len(set(before.compute.peak_range_bytes)) > 1
 
 
 def _stored(record: Record) -> object:

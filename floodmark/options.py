@@ -9,6 +9,7 @@ from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.graph.step import BackendName, Mode
 from floodmark.analyzer.hardware.cards import card_of_size, find_card
 from floodmark.analyzer.hardware.devices import DEVICES, HOST, Card
+from floodmark.analyzer.hardware.machines import find_machine
 from floodmark.analyzer.settings import Level, OrderChoice, Quantization, SessionOptions, Settings
 from floodmark.frontends.onnx.dimensions import least_size
 from floodmark.parsing import looks_like_size, parse_array, parse_count, parse_shape, parse_size
@@ -35,6 +36,8 @@ class Options(TypedDict, total=False):
     ort_arena: bool | str | None
     ort_memory_pattern: bool | str | None
     ort_memory_reuse: bool | str | None
+    concurrency: int | str | None
+    workers: int | str | None
     order: str | Iterable[Hashable] | None
     optimizer: str | None
     loss: str | None
@@ -78,6 +81,7 @@ def settings_from(options: Options) -> Settings:
     prompt, new_tokens = _count(options, "prompt"), _count(options, "new_tokens")
     if (prompt or new_tokens) and mode not in (None, "generation"):
         raise FloodmarkError(f"--prompt and --new-tokens are for --mode generation, not {mode}. Leave out --mode.")
+    machine, gpus = find_machine(str(options.get("device"))), _count(options, "gpus")
     return Settings().having(
         mode="generation" if prompt or new_tokens else mode,
         batch=_count(options, "batch"),
@@ -96,12 +100,15 @@ def settings_from(options: Options) -> Settings:
         ort_arena=_switch(options, "ort_arena"),
         ort_memory_pattern=_switch(options, "ort_memory_pattern"),
         ort_memory_reuse=_switch(options, "ort_memory_reuse"),
+        concurrency=_count(options, "concurrency"),
+        workers=_count(options, "workers"),
         order=_order(options.get("order")),
         stage=_count(options, "stage"),
-        card=_card(options.get("device")),
-        gpus=_count(options, "gpus"),
+        card=machine.card if machine else _card(options.get("device")),
+        gpus=gpus or (machine.gpus if machine and machine.gpus > 1 else None),
+        are_optional=bool(machine and not gpus),
         place=tuple((pattern, DEVICES[_choice(str(to), "--place", list(DEVICES))]) for pattern, to in place.items()),
-        host_memory=None if memory is None else parse_size(memory, "--host-memory"),
+        host_memory=(machine and machine.host_memory) if memory is None else parse_size(memory, "--host-memory"),
         dataset=tuple(parse_array(array, f"array {number}") for number, array in enumerate(arrays, start=1)),
     )
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from floodmark.analysis import Analysis, run
 from floodmark.analyzer.errors import FloodmarkError, UnboundDimensionError
-from floodmark.analyzer.hardware.cards import all_cards, reserve_bytes
-from floodmark.analyzer.hardware.devices import GPU
+from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import format_bytes
+from floodmark.choosing import OnCard, on_common_cards
 from floodmark.frontends.source import Source
 from floodmark.options import Listing
 from floodmark.report.record import SCHEMA, Json
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _TOKENS = "prompt", "new-tokens", "new_tokens"
+_OF_A_SERVICE = "concurrency", "workers"
+_CARDS = "The batches are estimates. For one that holds at the edge, use --for batch --device CARD."
 _MOST_SAMPLES, _SAMPLED_OPS = 24, 40_000  # for looking below the answer, where no size costs a trace
 _ALWAYS = "schema", "for", "value", "complete", "explanation", "report"
 _MOST_RANKS = 64  # of a distributed program
@@ -56,19 +58,27 @@ class Solution(Result):
     def _view(self) -> RenderableType:
         from rich.console import Group
 
-        from floodmark.report.terminal import VERDICT_STYLES, assumptions_view, plain, summary_view
+        from floodmark.report.terminal import VERDICT_STYLES, assumptions_view, plain, summary_view, table
 
         answer, *details = self._explanation
         verdict = self.value is not None and (self.complete or CANNOT_TELL)
         opening = (plain(answer, VERDICT_STYLES[verdict]), *map(plain, details))
         record = self.report._record
-        return Group(*opening, "", summary_view(record), assumptions_view(record.assumptions))
+        cards = [table(_CARDS, *self._cards())] if "cards" in self._limit else []
+        return Group(*opening, *cards, "", summary_view(record), assumptions_view(record.assumptions))
+
+    def _cards(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        def row(x: Json) -> tuple[str, ...]:
+            fits, batch = {True: "yes", False: "no", None: "cannot tell"}[x["fits"]], x["largest_batch"]
+            return x["name"], format_bytes(x["capacity_bytes"]), fits, "" if batch is None else f"{batch:,}"
+
+        return ("card", ">memory", "fits", ">largest batch, about"), list(map(row, self._limit["cards"]))
 
     def to_html(self) -> str:
         """The page of the report, with the answer on top."""
         from floodmark.report.page.extras import Extra
 
-        return self.report._page(Extra("Answer", self._explanation))
+        return self.report._page(Extra("Answer", self._explanation, *self._cards() if "cards" in self._limit else ()))
 
     def __repr__(self) -> str:
         return f"<floodmark.Solution {self._target}={self.value!r}>"
@@ -78,7 +88,8 @@ def solve_for(target: str, source: Source, settings: Settings, by: Listing) -> S
     value: int | str | None
     limit: Json = {}
     if target == "device":
-        value, analysis, sentences = _smallest_card(source, settings)
+        value, analysis, sentences = _smallest_card(cards := on_common_cards(source, settings))
+        limit = {"cards": list(map(_card_row, cards))}
     elif target == "gpus":
         value, analysis, sentences = _fewest_cards(source, settings)
     else:
@@ -124,6 +135,8 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
         if settings.mode not in (None, "generation"):
             raise FloodmarkError(f"--for {target} is about a generation. Leave out --mode {settings.mode}.")
         settings = replace(settings, mode="generation")
+    if target in _OF_A_SERVICE:
+        source.offer(settings).check(_resized(settings, target, 2))
     tied, known = source.following(target, settings), settings
     settings = settings.having(dims={name: size for name, size in settings.sizes.dims.items() if name not in tied})
     first: Analysis | None = None
@@ -149,7 +162,10 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
     ):
         first = analyse(start)
     search = Search(
-        partial(analyse, is_guess=source.derives_graphs), start, first, degree=1 if target == "batch" else 2
+        partial(analyse, is_guess=source.derives_graphs),
+        start,
+        first,
+        degree=1 if target in ("batch", *_OF_A_SERVICE) else 2,
     )
     search.run()
     if source.derives_graphs:
@@ -160,8 +176,8 @@ def largest(target: str, source: Source, settings: Settings) -> Search:
 
 
 def _resized(settings: Settings, target: str, size: int) -> Settings:
-    if target == "prompt":
-        return settings.having(prompt=size)
+    if target in ("prompt", *_OF_A_SERVICE):
+        return settings.having(**{target: size})
     if target in _TOKENS:
         return settings.having(new_tokens=size)
     if target == "batch" and target not in settings.sizes.dims:
@@ -173,6 +189,8 @@ def _resized(settings: Settings, target: str, size: int) -> Settings:
 
 
 def _size_in(analysis: Analysis, target: str) -> int | None:
+    if target in _OF_A_SERVICE:
+        return int(analysis.settings.value_of(target) or 1)
     if target in _TOKENS:
         return analysis.step.tokens.prompt if target == "prompt" else analysis.step.tokens.new_tokens
     return analysis.batch if target == "batch" else analysis.step.dims.get(target)
@@ -230,20 +248,29 @@ def _lines_to_change(analysis: Analysis, batch: int) -> list[str]:
     ]
 
 
-def _smallest_card(source: Source, settings: Settings) -> tuple[str | None, Analysis, list[str]]:
-    cards = sorted(all_cards(), key=lambda card: (card.memory_bytes, reserve_bytes(card)))
-    roomiest = run(source, replace(settings, card=cards[-1]))
-    if not roomiest.fits:
-        sentence = f"Even with the {cards[-1].name} it {_shortfall(roomiest)}. {_largest_part(roomiest)}"
+def _smallest_card(cards: list[OnCard]) -> tuple[str | None, Analysis, list[str]]:
+    smallest = next((x.analysis for x in cards if x.analysis.fits), None)
+    if smallest is None:
+        roomiest = cards[-1].analysis
+        sentence = f"Even with the {_card_of(roomiest).name} it {_shortfall(roomiest)}. {_largest_part(roomiest)}"
         return None, roomiest, ["No card fits.", sentence]
-    residents = sum(x.nbytes for x in roomiest.execution.timeline.live_at(0, GPU) if x.op is None)
-    # Another generation of card may run other kernels, but hardly at under half the peak.
-    hopeless = max(residents, roomiest.execution.demands[GPU].low // 2)
-    for card in cards[:-1]:
-        announce(f"Trying the {card.name}")
-        if card.memory_bytes > hopeless and (analysis := run(source, replace(settings, card=card))).fits:
-            return card.name, analysis, [f"The smallest card that fits is the {card.name}."]
-    return cards[-1].name, roomiest, [f"The smallest card that fits is the {cards[-1].name}."]
+    name = _card_of(smallest).name
+    return name, smallest, [f"The smallest card that fits, of today's common ones, is the {name}."]
+
+
+def _card_of(analysis: Analysis) -> Card:
+    assert analysis.settings.card
+    return analysis.settings.card
+
+
+def _card_row(on_card: OnCard) -> Json:
+    card, verdict = _card_of(on_card.analysis), on_card.analysis.verdict
+    return {
+        "name": card.name,
+        "capacity_bytes": card.memory_bytes,
+        "fits": verdict,
+        "largest_batch": on_card.largest_batch,
+    }
 
 
 def _fewest_cards(source: Source, settings: Settings) -> tuple[int | None, Analysis, list[str]]:

@@ -16,8 +16,15 @@ from floodmark.analyzer.hardware.devices import Card
 from floodmark.analyzer.units import GIB, MIB, format_bytes
 
 # Words in a driver's name for a card that do not bear on its memory.
-_NOISE = re.compile(r"nvidia|geforce|tesla|quadro|generation|gpu|pcie|sxm[2-5]?(?!\d)|hbm[23]e?|[^a-z0-9]")
+_WORDS = "nvidia|geforce|tesla|quadro|generation|blackwell|(workstation|server)? ?edition|gpu|pcie"
+_NOISE = re.compile(_WORDS + r"|sxm[2-6]?(?!\d)|hbm[23]e?|[^a-z0-9]")
 _LAPTOP = re.compile(r"laptop|mobile|(with )?max-q( design)?")
+_NOT_MODELLED = {
+    "AMD's cards are": r"\bamd|radeon|instinct|rocm|\bmi ?\d{2,3}|\brx ?\d{3}|ryzen",
+    "Apple's chips are": r"apple|\bmac|\bmps\b|\bm\d( ?(pro|max|ultra))?\b",
+    "TPUs are": r"tpu|trillium|\bv[2-7][ep]?(-\d+)?$",
+    "Intel's cards are": r"intel|\barc\b|gaudi|\bxpu",
+}
 _AMPERE = 8
 _CONTEXT, _CONTEXT_PER_THREAD = 45 * MIB, 2240  # a line through PyTorch's public logs: docs/gpus.md
 _TYPICAL_PROCESSORS = {(7, 5): 40, (8, 0): 108, (8, 9): 128, (9, 0): 132, (10, 0): 148, (12, 0): 170}
@@ -31,10 +38,16 @@ class _Entry:
     logged_pool: int | None
     is_typical: bool
     cuda_total: int
+    is_common: bool
 
 
 def all_cards() -> list[Card]:
     return [entry.card for entry in _entries()]
+
+
+def common_cards() -> list[Card]:
+    """Those that people rent or buy today, the smallest first."""
+    return sorted((entry.card for entry in _entries() if entry.is_common), key=lambda card: card.memory_bytes)
 
 
 def find_card(name: str) -> Card:
@@ -44,16 +57,28 @@ def find_card(name: str) -> Card:
         if wanted in _spellings(f"{entry.model} {entry.sold_bytes // GIB}GB"):
             return entry.card
     sizes = [entry.card for entry in _entries() if wanted in _spellings(entry.model)]
+    if not sizes and (maker := next((x for x, words in _NOT_MODELLED.items() if re.search(words, name.lower())), "")):
+        raise FloodmarkError(
+            f"{maker} not modelled: kernels, allocator and reserve differ from NVIDIA's. For a rough answer, give the "
+            "size of its memory, as in --device 24GiB; or the CPU with --host-memory."
+        )
     if not sizes:
         raise FloodmarkError(
             f"No card is named {name!r}; the nearest are {', '.join(_nearest_names(wanted))}. "
             "Give its size instead, such as 12GiB, or see `floodmark devices`."
         )
     taken, *others = sizes
+    others += [
+        x.card
+        for x in _entries()
+        if "quadro" not in name.lower()
+        and taken.name.startswith("Quadro RTX")
+        and re.fullmatch(rf"RTX (PRO )?{taken.name.split()[-1]}( Ada)?", x.model)
+    ]
     if not others:
         return taken
     names = " or ".join(f'"{card.name}"' for card in others)
-    return replace(taken, notes=(f"This card is sold in several sizes: the {taken.name} was taken, not the {names}.",))
+    return replace(taken, notes=(f"Several cards have this name: the {taken.name} was taken, not the {names}.",))
 
 
 def card_of_size(size: int) -> Card:
@@ -161,8 +186,15 @@ def _entries() -> tuple[_Entry, ...]:
     entries = []
     for row in rows:
         name = row["model"] if models.count(row["model"]) == 1 else f"{row['model']} {row['gb']}GB"
-        card = Card(name, row.get("total_mib", row["gb"] * 1024) * MIB, tuple(row["capability"]), (), row["sms"])
+        card = Card(
+            name,
+            row.get("total_mib", row["gb"] * 1024) * MIB,
+            tuple(row["capability"]),
+            (),
+            row["sms"],
+            "unified" in row,
+        )
         total = int(row.get("cuda_gib", 0) * 1024) * MIB
         pool = row["pool_mib"] * MIB if "pool_mib" in row else None
-        entries.append(_Entry(card, row["model"], row["gb"] * GIB, pool, "typical" in row, total))
+        entries.append(_Entry(card, row["model"], row["gb"] * GIB, pool, "typical" in row, total, "common" in row))
     return tuple(entries)

@@ -35,3 +35,4 @@ class Card:
     compute_capability: tuple[int, int]
     notes: tuple[str, ...] = ()  # what was assumed in choosing it
     processors: int = 0  # streaming multiprocessors
+    is_unified: bool = False  # it and the host draw on one memory

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from floodmark.analyzer.graph.ops import Op, Tensor
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.hardware.devices import HOST
-from floodmark.analyzer.schedule.execution import Demand, Execution
+from floodmark.analyzer.schedule.execution import Execution
 from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 from floodmark.analyzer.units import KIB, MIB
 
@@ -36,7 +36,6 @@ class HostArrays:
 
     kept: list[Tensor]  # alive throughout; on the host, unless one names its device
     transient: list[Tensor] = field(default_factory=list)  # alive only before the first step
-    possible_extra: int = 0  # bytes that some runs take on top
     assumptions: list[str] = field(default_factory=list)
 
 
@@ -50,8 +49,7 @@ def add_arrays(execution: Execution, arrays: HostArrays) -> Execution:
         low, high, allocator = (max(starting, size + kept) for size in (own.low, own.high, own.allocator))
         # The arrays' sizes are exact: only the step's share stays uncertain.
         uncertainty = own.uncertainty * own.allocator / max(allocator, 1)
-        extra = arrays.possible_extra * (device == HOST)
-        demands[device] = Demand(low, high, allocator, own.reserve, uncertainty, extra, own.avoidable, own.reserved)
+        demands[device] = replace(own, low=low, high=high, allocator=allocator, uncertainty=uncertainty)
     return replace(
         execution, timeline=timeline, demands=demands, assumptions=execution.assumptions + arrays.assumptions
     )

@@ -21,7 +21,6 @@ class Demand:
     allocator: int  # what the allocator needs to serve the high end
     reserve: int  # the context and the runtime's reserve on a GPU; the process itself on the host
     uncertainty: float = 0.0  # the share by which a real run may differ, beyond the range
-    possible_extra: int = 0  # bytes that some real runs take on top
     avoidable: int = 0  # bytes that recomputation would save, where that is still too little
     reserved: int = 0  # what the allocator takes of a card when nothing presses it, if that is more than it needs
 

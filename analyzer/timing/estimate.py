@@ -35,6 +35,7 @@ _CARDS = {
     (8, 6): Rates(35.6e12, 71e12, 936e9),  # RTX 3090
     (8, 9): Rates(82.6e12, 165e12, 1008e9),  # RTX 4090
     (9, 0): Rates(495e12, 989e12, 3350e9),  # H100
+    (10, 0): Rates(1100e12, 2250e12, 7700e9),  # B200
     (12, 0): Rates(105e12, 210e12, 1792e9),  # RTX 5090
 }
 _CORE = Rates(60e9, 60e9, 10e9, 2e-6)  # one core with AVX2; more cores raise all of these

@@ -189,6 +189,11 @@ class Record(Row, kw_only=True, dict=True):
     order: Annotated[OrderUsed | None, about("Present where the order is not the runtime's own.")] = None
     stage: Annotated[Natural | None, about("The number of the one that the rest describes.")] = None
     gpus: Annotated[int, Meta(ge=1, description="That share the batch. `devices.gpu` is the fullest.")] = 1
+    concurrency: Annotated[int, Meta(ge=1, description="Requests at once in one session.")] = 1
+    workers: Annotated[int, Meta(ge=1, description="Such processes. The figures are of all of them.")] = 1
+    unified_memory: Annotated[
+        bool, about("Card and host draw on one memory: the card's reserve has the host's need.")
+    ] = False
     recomputed_bytes: Annotated[Natural, about("Of the tensors that XLA, short of memory, makes twice.")] = 0
     explanation: list[str]
     assumptions: list[str]

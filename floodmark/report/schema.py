@@ -24,6 +24,13 @@ class Answer(Output, kw_only=True):
     complete: Annotated[bool | None, about("As in a report, and of every report that the answer rests on.")] = None
 
 
+class CardRow(Row):
+    name: str
+    capacity_bytes: Natural
+    fits: bool | None
+    largest_batch: Annotated[Natural | None, about("An estimate. Null where the batch cannot vary.")]
+
+
 class Solve(Answer):
     target: str = msgspec.field(name="for")
     value: Annotated[int | str | None, about("A size or a card's name; null where nothing fits.")]
@@ -31,6 +38,7 @@ class Solve(Answer):
     limited_by: Annotated[Literal["memory", "model"] | None, about("For a size: what ends it.")] = None
     smaller_that_fail: Annotated[Range | None, about("The first and last of smaller sizes that do not fit.")] = None
     memory_allows: Annotated[Natural | None, about("Where the model's positions end first.")] = None
+    cards: Annotated[list[CardRow] | None, about("For a device: today's common cards, the smallest first.")] = None
 
 
 class Change(Row):
@@ -68,10 +76,11 @@ class Compare(Answer):
     before: Record
     after: Record
     peak_change_bytes: int
-    growth_bytes: Annotated[int, about("That change, less what other names alone can cause.")]
+    growth_bytes: Annotated[int, about("That change, less what other names alone can cause; or that of the need.")]
     passes: bool | None
     layers: Annotated[list[LayerChange], about("Those that hold more or less at the peak, the largest change first.")]
     max_growth_bytes: Natural | None = None
+    required_change_bytes: int | None = None
 
 
 class Diagnose(Answer):

@@ -56,6 +56,8 @@ def subject(record: Record) -> str:
         f"batch {record.batch:,}" + (f" over {record.gpus:,} cards" if record.gpus > 1 else ""),
         *([f"{record.prompt:,} + {record.new_tokens:,} tokens"] if record.mode == "generation" else []),
         *dims,
+        *([f"{record.concurrency:,} requests at once"] if record.concurrency > 1 else []),
+        *([f"{record.workers:,} workers"] if record.workers > 1 else []),
         f"{record.parameters:,} parameters",
     ]
     version = f" ({record.runtime_version})" if record.runtime_version else ""
@@ -68,6 +70,7 @@ def verdicts(record: Record) -> list[tuple[Verdict, str]]:
     for device, use in in_order(record):
         place = f"on {'each' if record.gpus > 1 else 'the'} {use.name}" if device.is_gpu else "in the host's RAM"
         rest = "the context and the runtime's reserve" if device.is_gpu else "the process"
+        rest += ", and all that the host needs of the same memory" * (device.is_gpu and record.unified_memory)
         is_open = any(gap.device in (None, device.name) for gap in record.gaps or ())
         needs = "at least " * is_open + format_bytes(use.required_bytes)
         parts = f"{format_bytes(use.allocator_bytes)} for the allocator, {format_bytes(use.reserve_bytes)}"

@@ -26,8 +26,7 @@ def held_arrays(arrays: Sequence[Tensor], framework: Framework | None, device: D
     kept = [*arrays, *(_copy(array, "copy kept by fit") for array in converted)]
     transient = [_copy(array, "copy while fit starts") for array in converted]
     transient += [_copy(new, "cast by fit") for old, new in zip(arrays, converted, strict=True) if new is not old]
-    size = total_bytes(converted)
-    held = HostArrays(kept, transient, possible_extra=size)  # with some models, fit has been seen to make one more copy
+    held = HostArrays(kept, transient)
     held.assumptions.append(
         f"The dataset's arrays take {format_bytes(total_bytes(arrays))}. Given NumPy arrays, Keras makes copies: "
         f"{format_bytes(total_bytes(kept + transient))} in all while it starts and {format_bytes(total_bytes(kept))} "

@@ -18,7 +18,7 @@ from floodmark.frontends.absent.parts import made_up_words, rank_taken_by, witho
 from floodmark.frontends.absent.values import Absent, absent_in, first_absent, has_absent
 from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import compiling, feed
-from floodmark.frontends.keras.batches import DEFAULT_BATCH, Batches, Specs
+from floodmark.frontends.keras.batches import DEFAULT_BATCH, Batches, Specs, unnamed_batch
 from floodmark.frontends.keras.built import Built
 from floodmark.frontends.source import Place
 from floodmark.frontends.tracing.specs import Spec, dtype_name
@@ -55,9 +55,10 @@ def absent_batches(
         size = named or DEFAULT_BATCH
         samples = size * count if (count := steps or (length and about.world.size(x))) else None
     else:
-        given, named = (x,) if y is None else (x, y), True
+        given = (x,) if y is None else (x, y)
         samples = next(filter(None, map(_rows, tree.flatten(given))), None)
-        size = min(batch or feed.fixed_batch(model) or DEFAULT_BATCH, samples or 2**62)
+        size = min(batch or feed.fixed_batch(model) or unnamed_batch(samples, steps), samples or 2**62)
+        named = batch or samples or not steps
     inputs = input_specs(model, given[0], size, validates)
     specs: Specs = (inputs,)
     if takes and not _is_asking(data):

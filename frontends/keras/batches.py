@@ -47,20 +47,26 @@ def batches_of(
     batch: int | None,
     steps: int | None = None,
     counts: bool = False,
+    epochs: int = 1,
     **options: object,
 ) -> Batches:
-    """`data` is x, y and the sample weights. At most `steps` batches of a stream are used.
+    """`data` is x, y and the sample weights. At most `steps` batches are used in each epoch.
 
     With `counts`, even a stream of like batches is gone through to find its length.
     """
     if not internals.are_arrays(data[:2]):
-        return _look_through(model, data[0], steps, counts)
+        return _look_through(model, data[0], steps and steps * epochs, counts)
     samples = int(tree.flatten(data[0])[0].shape[0])
     # Keras casts and reshapes the arrays. One sample shows how, and saves copying them all.
     first = tree.map_structure(lambda array: None if array is None else array[:1], data)
     specs = _specs(model, next(iter(internals.as_fit_reads(*first, **options))))
-    size = min(batch or DEFAULT_BATCH, samples)
-    return Batches([with_batch(specs, size)], min(samples, size * steps) if steps else samples)
+    size = min(batch or unnamed_batch(samples, steps), samples)
+    return Batches([with_batch(specs, size)], min(samples, size * steps * epochs) if steps else samples)
+
+
+def unnamed_batch(samples: int | None, steps: int | None) -> int:
+    """Given a number of steps and no batch size, Keras cuts the arrays into that many batches."""
+    return -(-samples // steps) if samples and steps else DEFAULT_BATCH
 
 
 def with_batch(specs: object, batch: int) -> Any:

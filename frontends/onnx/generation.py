@@ -72,7 +72,7 @@ class Generation:
     def _prefill(self) -> list[Tensor]:
         """Of a prefill in several runs, the last stands for all."""
         edits = (edit.tokens for edit in self.runs.settings.changes.edits if isinstance(edit, PrefillInChunks))
-        at_once = next(edits, None) or (None if self.first else self.decoder.lengths.tokens)
+        at_once = next(edits, None) or (None if self.first else self.decoder.lengths.tokens or self.deployment.chunk)
         new = min(at_once or self.start, self.start)
         if self.first and new < self.start:
             raise FloodmarkError(f"{self.first.name} takes no past, so it cannot prefill in chunks.")
@@ -134,7 +134,10 @@ class Generation:
     def _add(self, run: Run, label: str, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         outputs = self.runs.add(run, label, given, None if label == "prefill" else "decode")
         scores = [x for x in outputs.values() if x.category != "cache"][:1]
-        self.runs.append(Op(f"{label}/sample", "Sample", scores, [], role=self.runs.graph.ops[-1].role))
+        # onnxruntime-genai copies half-width logits to float32 whole, and then picks the last token's (logits.cpp).
+        half = (x for x in scores if self.deployment.is_genai and x.dtype in ("float16", "bfloat16"))
+        wide = [Tensor(f"{x.name} in float32", x.shape, "float32") for x in half]
+        self.runs.append(Op(f"{label}/sample", "Sample", scores, wide, role=self.runs.graph.ops[-1].role))
         return outputs
 
 

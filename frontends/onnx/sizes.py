@@ -19,6 +19,9 @@ from floodmark.frontends.onnx.sequences import sequence
 Axes = tuple[int | str, ...]
 
 _NOT_A_BATCH = re.compile(r"seq|len|time|step|frame|token|past|height|width", re.IGNORECASE)
+_MADE_UP = re.compile(
+    r"_dim_\d+$|^unk_+\d+$|^[su]\d+$|_dynamic_axes_\d+$|^(Dynamic)?Dim(ension)?[._]?\d+$", re.IGNORECASE
+)
 _FORMULA = re.compile(r"[+*]| - ")
 
 
@@ -44,9 +47,9 @@ def bind_inputs(model: Model, settings: Settings, lengths: Lengths) -> Sizes:
         repeated = (*lengths.past[1:], *lengths.new[1:], *lengths.total)
         asked = [name for name in missing if name not in repeated] or missing
         follows = f" ({lengths.rule})" if set(lengths.total) & set(missing) - set(asked) else ""
+        listed = ", ".join(_with_place(name, axes) for name in asked)
         raise UnboundDimensionError(
-            f"The model's inputs have open dimensions: {', '.join(asked)}{follows}. "
-            f"Add {dim_words(asked)}, with sizes for N.",
+            f"The model's inputs have open dimensions: {listed}{follows}. Add {dim_words(asked)}, with sizes for N.",
             missing,
         )
     bound = {name: dims[name] for name in (*symbols, *free) if name in dims}
@@ -58,6 +61,14 @@ def bind_inputs(model: Model, settings: Settings, lengths: Lengths) -> Sizes:
         fact, sizes = model.declared[name], tuple(evaluate_dim(dim, dims) or 0 for dim in axes[name])
         inputs[name] = Fact(fact.dtype, sizes) if fact.items is None else sequence(fact.dtype, [(sizes[1:], sizes[0])])
     return Sizes(inputs, batch, bound, {name: size for name, size in dims.items() if name not in bound})
+
+
+def _with_place(name: str, axes: Mapping[str, Axes]) -> str:
+    """A name that an exporter has made up tells nothing."""
+    place = next(((each, shape) for each, shape in axes.items() if name in shape), None)
+    if not (place and _MADE_UP.search(name)):
+        return name
+    return f"{name} (axis {place[1].index(name)} of the input {place[0]}: [{', '.join(map(str, place[1]))}])"
 
 
 def declared_axes(model: Model) -> dict[str, Axes]:

@@ -45,6 +45,9 @@ class OnnxSource(Source):
     def __init__(self, model: Path | onnx.ModelProto, passes_for: PassesFor) -> None:
         self.deployment = deployment_at(model) if isinstance(model, Path) else Deployment([])
         self.files = [OnnxFile(path) for path in self.deployment.paths] or [OnnxFile(model)]
+        if len({path.parent for path in self.deployment.paths}) > 1:  # each is a model.onnx in a folder of its own
+            for file, path in zip(self.files, self.deployment.paths, strict=True):
+                file.name = f"{path.parent.name}_{path.name}".replace("_model", "", 1)
         self._passes_for = passes_for
 
     def offer(self, settings: Settings) -> Offer:
@@ -113,6 +116,10 @@ class OnnxSource(Source):
     def _generation(self, settings: Settings, passes: Passes) -> Step:
         dims = dict(settings.sizes.dims)
         buffer_length = dims.pop(BUFFER_LENGTH, None) if self.deployment.shares_buffer else None
+        batch, beams = settings.sizes.batch or dims.get("batch_size") or 1, self.deployment.beams
+        if beams > 1:  # each is a sequence of its own
+            dims.pop("batch_size", None)
+            settings = settings.having(batch=batch * beams)
         runs = Runs(self.files, settings.having(dims=dims), passes)
         made = Generation(runs, self.deployment, buffer_length)
         step = self._described(runs.graph, runs.made, settings, passes)
@@ -125,6 +132,9 @@ class OnnxSource(Source):
         step.tokens.positions_used = made.start + made.new_tokens
         if made.buffer and not made.decoder.lengths.past:
             step.tokens.positions = min(step.tokens.positions or made.buffer, made.buffer)
+        if beams > 1:
+            step.batch = batch
+            step.assumptions.append(f"genai_config.json asks for {beams:,} beams, each with a cache of its own.")
         step.assumptions += made.assumptions
         step.warnings += made.warnings
         return step
@@ -150,7 +160,7 @@ class OnnxSource(Source):
             input_shapes={name: fact.sizes for run in shown.values() for name, fact in run.sizes.inputs.items()},
             assumptions=list(self.deployment.assumptions),
             warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
-            gaps=list(dict.fromkeys(gap for run in runs for gap in run.gaps)),
+            gaps=list(dict.fromkeys([*self.deployment.gaps, *(gap for run in runs for gap in run.gaps)])),
             sessions={run.file.name: run.model.loading for run in runs},
             tokens=Tokens(positions=positions, positions_used=used),
         )

@@ -16,6 +16,7 @@ from floodmark.frontends.frameworks.models import OwnModelSource, backend_owning
 from floodmark.frontends.keras.copying import copy_builder
 from floodmark.frontends.keras.function import function_builder
 from floodmark.frontends.keras.source import KerasSource
+from floodmark.frontends.onnx.deployment import onnx_files
 from floodmark.frontends.opening.graph import GraphSource
 from floodmark.frontends.pasted.blocks import has_keras_code
 from floodmark.frontends.pasted.source import PastedSource
@@ -112,7 +113,7 @@ class _Opener:
     def _folder(self, folder: Path) -> Source:
         if (folder / "saved_model.pb").is_file():
             return SavedModelSource(folder / "saved_model.pb", self.custom_objects, self.trust)
-        if any(folder.glob("*.onnx")) or any(folder.glob("onnx/*.onnx")):
+        if onnx_files(folder):
             return _onnx(folder, self.passes_for)
         if (folder / "config.json").is_file():
             if "model_type" in config_in(folder) and not self._prefers_keras_hub():

@@ -66,13 +66,15 @@ class Steps:
         kind: StageKind = (
             "prediction" if "predict" in method else "training" if method in ("fit", "train_on_batch") else "evaluation"
         )
-        found = self._batches(model, data, batch, given.get("steps"), kind)
+        found = self._batches(model, data, batch, given.get("steps") or given.get("steps_per_epoch"), kind)
         if on_batch:
             found = replace(found, arrays=(), unsized=(), samples=batch)
         if (held_out := given.get("validation_data")) is not None:
             parts = [*held_out, None][:2] if isinstance(held_out, tuple | list) else [held_out, None]
             parts = [self._as_absent(x, "validation_data") for x in parts]
-            tested = self._batches(model, parts, given.get("validation_batch_size") or batch, None, "validation")
+            tested = self._batches(
+                model, parts, given.get("validation_batch_size") or batch, given.get("validation_steps"), "validation"
+            )
             found = replace(found, arrays=found.arrays + tested.arrays, unsized=found.unsized + tested.unsized)
             self._add(model, kind, method, found)
             if batch_of(tested.largest[0]) > batch_of(found.largest[0]):

@@ -40,7 +40,7 @@ def test_the_process_is_as_measured():
 def test_the_passing_copy_is_gone_before_the_step(size, peak):
     execution = add_arrays(small_step(), held_arrays([Tensor("x", (size,), "uint8")], "keras", HOST, BACKEND))
     assert execution.timeline.peak(HOST) == peak
-    assert execution.demands == {HOST: Demand(peak, peak, peak, 7, possible_extra=size), GPU: Demand(1, 1, 1, 0)}
+    assert execution.demands == {HOST: Demand(peak, peak, peak, 7), GPU: Demand(1, 1, 1, 0)}
 
 
 def test_onnx_runtime_makes_no_copy():

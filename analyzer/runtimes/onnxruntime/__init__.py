@@ -19,6 +19,7 @@ from floodmark.analyzer.runtimes.onnxruntime.demand import Demands
 from floodmark.analyzer.runtimes.onnxruntime.order import runtime_order
 from floodmark.analyzer.runtimes.onnxruntime.planner import plan_buffers, plan_for_any_order
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks, cpu_scratch
+from floodmark.analyzer.runtimes.onnxruntime.service import as_service
 from floodmark.analyzer.runtimes.onnxruntime.session import session_for
 from floodmark.analyzer.runtimes.onnxruntime.sessions import runs_in
 from floodmark.analyzer.schedule.execution import Demand, Execution
@@ -65,7 +66,7 @@ class OnnxRuntime:
             peak = execution.timeline.peak(device)
             needed = max(demands.on_card(self._card), peak) if self._card and device.is_gpu else demands.on_host()
             execution.demands[device] = Demand(peak, peak, needed, reserve, uncertainty)
-        return execution
+        return as_service(execution, self._session, demands.shared_bytes)
 
     def _scratch(self, op: Op) -> Blocks:
         return cuda_scratch(op, self._card) if self._card and op.plan.device.is_gpu else cpu_scratch(op)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -44,7 +43,7 @@ class _Arena(Pool):
         for address, taken in chunks:
             if address in self._unused:
                 self._unused ^= {address, address + taken}
-            at = bisect_right(self.regions, address) - 1
+            at = self.regions.index(max(start for start in self.regions if start <= address))
             region, written = self.extents[at]
             self.extents[at] = region, max(written, address - self.regions[at] + min(taken, size * count))
         return chunks
@@ -81,6 +80,8 @@ class _Arena(Pool):
             self._next_region *= 2
         if fitted:
             self._next_region = min(2 * self._next_region, GIB)
+        if self._room is None:  # mmap goes down, so of two like holes the newer region's is taken
+            self._next_address = min(self.regions, default=0) - region - self.alignment
         self._kept.append((self._next_address, region))
         self._unused.add(self._next_address)
         self._add_region(region)
@@ -109,12 +110,19 @@ class Reserve:
 
 
 def arena_reserve(
-    timeline: Timeline, device: Device, pattern: bool, scratch: ScratchOf, room: int | None, repeats: bool = True
+    timeline: Timeline,
+    device: Device,
+    pattern: bool,
+    scratch: ScratchOf,
+    room: int | None,
+    repeats: bool = True,
+    at_once: int = 1,
 ) -> Reserve:
     """The first run takes each tensor from the arena, and records a pattern. Later runs take the pattern as one block.
 
     Outputs, scratch and what loops pile up stay outside the pattern. Of the residents, only a card's are in the arena.
-    In a generation no run `repeats` the shapes of another, so no pattern is ever used.
+    In a generation no run `repeats` the shapes of another, so no pattern is ever used. `at_once` runs
+    are under way, at worst all in the same op. Each has a block of its own for the pattern.
     """
     own = [life for life in timeline.lifetimes if life.device == device]
     lives = [block for life in own if life.op for block in _blocks(life, scratch)]
@@ -123,22 +131,37 @@ def arena_reserve(
     for life in own if device.is_gpu else ():
         arena.allocate(0 if life.op else life.size, life.count)
     arena.mark()
-    first_run = replay(Timeline(timeline.steps, lives), device, arena).size
+
+    def serve(lives: list[Lifetime]) -> Pool:
+        return replay(
+            Timeline(timeline.steps, [replace(x, count=x.count * at_once) for x in lives] if at_once > 1 else lives),
+            device,
+            arena,
+        )
+
+    first_run = serve(lives).size
     if not repeats:
         return Reserve(first_run, first_run, arena.extents)
     planned: list[Lifetime] = []
     others: list[Lifetime] = []
+    # A loop's body is a graph of its own, whose tensors come from the arena in each trip.
+    looped = {inner for op in timeline.steps if op.type == "Loop" and op.body for inner in (op, *op.body.walk())}
     for life in lives:
         is_fed = life.op is not None and life.op.type == COPY_TO_GPU and life.category == "inputs"
         is_output = life.end == len(timeline.steps) and life.last_reader is not timeline.steps[-1]
-        (others if is_fed or is_output or life.category == "scratch" or life.count > 1 else planned).append(life)
+        is_planned = not (is_fed or is_output or life.category == "scratch" or life.count > 1 or life.op in looped)
+        (planned if is_planned else others).append(life)
     block = replay(Timeline(timeline.steps, planned), device, _Pattern(growth=True)).size if pattern else 0
     arena.reset()
     if pattern and arena.can_serve(block):
-        arena.allocate(block)
-        replay(Timeline(timeline.steps, others), device, arena)
+        arena.allocate(block, at_once)
+        serve(others)
+        if not device.is_gpu:  # the third run finds the regions that the second has added
+            arena.reset()
+            arena.allocate(block, at_once)
+            serve(others)
     elif device.is_gpu:  # it runs as the first did, but finds other holes
-        replay(Timeline(timeline.steps, lives), device, arena)
+        serve(lives)
     return Reserve(first_run, arena.size, arena.extents)
 
 

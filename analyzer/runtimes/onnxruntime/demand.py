@@ -33,11 +33,12 @@ class Demands:
 
     def __init__(self, step: Step, session: Session, graph: Graph, execution: Execution, scratch: ScratchOf) -> None:
         self._session, self._graph, self._execution, self._scratch = session, graph, execution, scratch
+        self._step, self.shared_bytes = step, 0  # of mapped files, whose pages all workers share
         self._repeats, self._loading = step.mode != "generation", _loading(step)
         self._timelines = by_session(execution.timeline, graph, next(iter(self._loading)))
 
     def on_card(self, card: Card) -> int:
-        room, reserves = card.memory_bytes - context_bytes(card), {}
+        room, reserves = card.memory_bytes // self._session.workers - context_bytes(card), {}
         for name in self._loading:
             reserves[name] = self._reserve(name, GPU, max(room, 0))
             room -= reserves[name].later
@@ -55,7 +56,15 @@ class Demands:
         loading, settled, heap.peak = heap.peak, heap.resident, heap.resident
         callers = self._timelines.get(None, Timeline(timeline.steps, []))
         made = Timeline(callers.steps, [life for life in callers.lifetimes if life.op]).peak(HOST)
-        heap.add(_residents(timeline, HOST) - _residents(timeline, HOST, "weights") + made + self._rows_read())
+        at_once, rows = self._session.concurrency, self._rows_read()
+        heap.add(at_once * (_residents(timeline, HOST) - _residents(timeline, HOST, "weights") + made) + rows)
+        mapped = (
+            size
+            for events in self._step.sessions.values()
+            for verb, name, size in events
+            if verb == "add" and (name or size < 0)
+        )
+        self.shared_bytes = max(sum(mapped), 0) + rows
         reserves = []
         for name in self._loading:
             before, own = heap.resident, self._timelines[name]
@@ -64,19 +73,20 @@ class Demands:
                 for region, (size, written) in enumerate(reserves[-1].extents):
                     heap.allocate((name, region), size, written=written)
             else:
-                _run_on(heap, own, _RUNS if self._repeats else 1)
+                _run_on(heap, own, _RUNS if self._repeats else 1, at_once)
             running = heap.resident - before if self._session.arena else own.peak(HOST) - _residents(own, HOST)
             if not self._session.on_gpu:
                 self._note_part(Part(name, _residents(own, HOST, "weights"), loaded[name], running))
         if not self._session.arena and self._execution.parts:  # each was run as if the others held nothing
-            heap.add(sum(y.nbytes for y in self._graph.outputs))
+            heap.add(at_once * sum(y.nbytes for y in self._graph.outputs))
         if not self._session.on_gpu:
             self._note_arenas(reserves, HOST)
             self._note_loading(loading, settled, heap.peak)
         return max(loading, heap.peak)
 
     def _reserve(self, name: str, device: Device, room: int | None) -> Reserve:
-        return arena_reserve(self._timelines[name], device, self._session.pattern, self._scratch, room, self._repeats)
+        own, session = self._timelines[name], self._session
+        return arena_reserve(own, device, session.pattern, self._scratch, room, self._repeats, session.concurrency)
 
     def _rows_read(self) -> int:
         """Of a mapped table, only the pages that hold the rows which are looked up."""
@@ -93,9 +103,8 @@ class Demands:
                     for table in (x for x in op.inputs if x.name in tables):
                         row = table.nbytes // max(table.shape[0], 1)
                         is_by_rows = not op.attrs.get("axis", op.attrs.get("gather_axis"))
-                        read[table.name] += (
-                            steps * prod(op.inputs[1].shape) * (row + _PAGE) if is_by_rows else table.nbytes
-                        )
+                        rows = self._session.concurrency * self._session.workers * steps * prod(op.inputs[1].shape)
+                        read[table.name] += rows * (row + _PAGE) if is_by_rows else table.nbytes
             total += sum(min(size, tables[table]) for table, size in read.items())
             if (unread := sum(tables.values()) - total) > 0.1 * _residents(self._timelines[name], HOST, "weights"):
                 self._execution.assumptions.append(
@@ -135,13 +144,15 @@ class Demands:
             )
 
 
-def _run_on(heap: Heap, timeline: Timeline, runs: int) -> None:
+def _run_on(heap: Heap, timeline: Timeline, runs: int, at_once: int) -> None:
     """With no arena, each tensor is a block of the heap."""
     changes: list[tuple[int, bool, int, int]] = []
     for buffer, (start, end, size, count) in spans([life for life in timeline.lifetimes if life.op], HOST).items():
         changes += [(start, True, buffer, size * count), (end, False, buffer, 0)] * (size * count >= _SMALL)
+    before = heap.resident
     for _, is_start, buffer, size in sorted(changes) * runs:
         heap.allocate(buffer, size, "borrow") if is_start else heap.free(buffer)
+    heap.peak += (at_once - 1) * (heap.peak - before)  # glibc gives each thread a heap of its own
 
 
 def _loading(step: Step) -> dict[str, list[Event]]:

@@ -19,6 +19,8 @@ class Session:
     arena: bool = True  # enable_cpu_mem_arena
     pattern: bool = True  # enable_mem_pattern
     reuse: bool = True  # enable_mem_reuse
+    concurrency: int = 1  # requests at once, in one session
+    workers: int = 1  # such processes
     file_order: bool = False  # ExecutionOrder.PRIORITY_BASED
     node_order: tuple[int, ...] = ()  # the file's nodes, Constants aside, by their positions and in a new order
     external_data: bool = False  # the model is saved again, with its weights in a file beside it
@@ -42,7 +44,13 @@ class SessionEdit(Edit):
 def session_for(settings: Settings) -> Session:
     given = settings.session
     switches = given.ort_arena is not False, given.ort_memory_pattern is not False, given.ort_memory_reuse is not False
-    session = Session(given.ort_optimization or "all", settings.card is not None, *switches)
+    session = Session(
+        given.ort_optimization or "all",
+        settings.card is not None,
+        *switches,
+        given.concurrency or 1,
+        given.workers or 1,
+    )
     for edit in settings.changes.edits:
         if isinstance(edit, SessionEdit):
             session = replace(session, **{name: value for name, value in vars(edit).items() if value is not None})

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from floodmark.frontends.backends.jax import results
+from floodmark.frontends.backends.jax import internals, results
 from floodmark.frontends.backends.jax.absent import Absent, is_tracing
 from floodmark.frontends.backends.jax.follower import Steps
 from floodmark.frontends.programs.helper import Helper
@@ -24,8 +24,7 @@ def watch(follower: Steps, helper: Helper) -> None:
     when_imported("flax.linen.module", "Module.apply", partial(_apply, follower))
     when_imported("flax.nnx", "Module.__init_subclass__", partial(_new_module, follower))
     when_imported("flax.nnx", "Optimizer.__init__", partial(_new_optimizer, follower))
-    initializers = vars(import_module("jax._src.nn.initializers"))  # with which NNX makes each weight at once
-    initializers["random"] = draws = SimpleNamespace(**vars(initializers["random"]))
+    setattr(*internals.DRAWS, draws := SimpleNamespace(**vars(getattr(*internals.DRAWS))))  # NNX makes weights at once
     for name in _DRAWS:
         wrap((draws, name), partial(_draw, follower))
     for name in ("zeros_like", "ones_like", "full_like", "array"):  # with which optax makes its state

@@ -157,7 +157,7 @@ def trains(graph: Graph) -> bool:
 
 def pool_share() -> float:
     """Of the card, where the environment or the program has changed it."""
-    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == "platform":
+    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "").lower() == "platform":
         return 1.0
     text = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or "0"
     try:

@@ -106,10 +106,8 @@ class Calls:
             elif split and held_out is None:
                 cut = int(batch_of(data[0]) * (1 - split))
                 data, held_out = (_rows(data, rows) for rows in (slice(cut), slice(cut, None)))
-            steps = given.get("steps_per_epoch") and given["steps_per_epoch"] * epochs
-            found = self._batches(
-                model, "train_step", data, given.get("batch_size"), steps, class_weight=given.get("class_weight")
-            )
+            sizes, weights = (given.get("batch_size"), given.get("steps_per_epoch")), given.get("class_weight")
+            found = self._batches(model, "train_step", data, *sizes, epochs=epochs, class_weight=weights)
             names, streams = list(self._result(model, "train_step", found.largest[0])), [(data[0], found)]
             if held_out is not None:
                 parts = [*held_out, None, None][:3] if isinstance(held_out, tuple | list) else [held_out, None, None]

@@ -12,7 +12,7 @@ from floodmark.analyzer.onnx_ir.net import Model, Net, Node, sources_of
 from floodmark.analyzer.onnx_ir.operators import MS
 from floodmark.analyzer.onnx_ir.passes import MISMATCH, Inference
 from floodmark.analyzer.orders.topological import by_priority
-from floodmark.analyzer.runtimes.onnxruntime.optimizer import fusions, half, quantized, simplify
+from floodmark.analyzer.runtimes.onnxruntime.optimizer import expansions, fusions, half, quantized, simplify
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.blocked import block_channels
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.editor import Editor
 from floodmark.analyzer.runtimes.onnxruntime.optimizer.static import annotate
@@ -92,7 +92,7 @@ def _optimize_net(model: Model, net: Net, inference: Inference, level: int, on_g
         model.derived.append(None)
     _apply(graph, [(quantized.separate_readers, ["DequantizeLinear"])])
     if not on_gpu:
-        _apply(graph, [(half.write_out_softmax, ["Softmax"])])
+        _apply(graph, [(expansions.write_out, expansions.OPS)])
         half.widen(graph)
     _apply(graph, [(half.drop_cast_pair, ["Cast"])])
     if level >= LEVELS.index("extended"):

@@ -28,18 +28,6 @@ def widen(graph: Editor) -> None:
             _run_wide(graph, node, twins)
 
 
-def write_out_softmax(graph: Editor, node: Node) -> None:
-    """With no kernel for the type, an op that ONNX defines as a function runs as that function."""
-    if graph.opset >= 13 and _halves(graph, node.inputs):
-        axes = [node.attrs.get("axis", -1)]
-        if graph.opset >= 18:
-            most = graph.add_with_integers("ReduceMax", node.inputs[0], "axes", axes, node)
-        else:
-            most = graph.add("ReduceMax", node.inputs, node, axes=tuple(axes))
-        powers = graph.add("Exp", graph.add("Sub", [*node.inputs, *most.outputs], node).outputs, node).outputs[0]
-        graph.fuse(node, "Div", [powers, *graph.add_with_integers("ReduceSum", powers, "axes", axes, node).outputs])
-
-
 def _halves(graph: Editor, names: tuple[str, ...] | list[str]) -> list[str]:
     static = graph.model.static
     return [name for name in names if name in static and static[name].dtype == "float16"]
