@@ -88,11 +88,22 @@ class Report(Result):
         """One page that works offline. For a report that was read back, it shows what the JSON holds."""
         return self._page()
 
+    def to_trace(self) -> str:
+        """The timeline in the Chrome trace format, for Perfetto. One that was read back gives what the JSON holds."""
+        from floodmark.report.trace import trace
+
+        return trace(self._record, self._analysis)
+
+    @cached_property
+    def _analysis(self) -> Analysis | None:
+        """None for a report that was read back."""
+        origin = self._again()._origin if self._again else self._origin
+        return origin if isinstance(origin, Analysis) else None
+
     def _page(self, *extras: Extra) -> str:
         from floodmark.report.page.markup import page
 
-        origin = self._again()._origin if self._again else self._origin
-        return page(self._record, origin if isinstance(origin, Analysis) else None, self._file, *extras)
+        return page(self._record, self._analysis, self._file, *extras)
 
     def _repr_html_(self) -> str:
         from floodmark.report.page.markup import framed
