@@ -1,16 +1,18 @@
 """What each timestep of a loop leaves alive for the ops after it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from floodmark.analysis import Analysis
 from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.graph.step import Step
-from floodmark.analyzer.schedule.timeline import IN_FLIGHT, Lifetime
+from floodmark.analyzer.schedule.timeline import IN_FLIGHT, Lifetime, Timeline
 from floodmark.analyzer.units import format_bytes
 
 _RECURRENT = ("LSTM", "GRU", "RNN", "Bidirectional")
+_KERNEL = re.compile("rnn|lstm|gru", re.IGNORECASE)
 _LISTED = 3
 
 
@@ -18,7 +20,7 @@ class Loop(NamedTuple):
     layer: str
     steps: int
     bytes_per_step: int
-    first: int  # of the timeline's steps
+    first: int  # of the timeline's steps that run its timesteps forward
     last: int
 
 
@@ -27,26 +29,61 @@ def loops_of(analysis: Analysis) -> list[Loop]:
     timeline, lengths = analysis.execution.timeline, _lengths(analysis.step)
     if not lengths:
         return []
-    looping = (op for graph in list(timeline.orders)[:1] for op in graph.ops if op.body and op.trips > 1)
-    inside = {inner: op.layer for op in looping for inner in (op.body.walk() if op.body else ())}
-    looped = set(inside.values())
-    ran: dict[str, list[int]] = {layer: [] for layer in lengths}
-    for at, op in enumerate(timeline.steps):
-        # A small op of a layer, such as the read of a weight, may run much later.
-        counts = op in inside or (op.layer not in looped and any(len(y.shape) > 1 for y in op.outputs))
-        if counts and _is_forward(op) and op.type != "ReadVariableOp" and (layer := inside.get(op, op.layer)) in ran:
-            ran[layer].append(at)
-    made: dict[str, list[Lifetime]] = {layer: [] for layer in lengths}
+    inside = _looping(timeline)
+    ran = {
+        layer: forward
+        for layer, steps in _work(timeline, lengths, inside).items()
+        if (forward := [at for at in steps if _is_forward(timeline.steps[at])])
+    }
+    made: dict[str, list[Lifetime]] = {layer: [] for layer in ran}
     for life in timeline.lifetimes:
         if life.op and _is_forward(life.op) and life.category == "activations":
             layer = inside.get(life.op, life.layer)
-            if ran.get(layer) and life.start <= ran[layer][-1] < life.end - 1:
+            if layer in ran and life.start <= ran[layer][-1] < life.end - 1:
                 made[layer].append(life)
-    return [
-        Loop(layer, steps, _per_step(made[layer], steps), ran[layer][0], ran[layer][-1])
-        for layer, steps in lengths.items()
-        if ran[layer]
-    ]
+    loops = []
+    for layer, steps in ran.items():
+        own = _over_timesteps(timeline, steps, inside)
+        loops.append(Loop(layer, lengths[layer], _per_step(made[layer], lengths[layer]), own[0], own[-1]))
+    return loops
+
+
+def own_steps(analysis: Analysis) -> dict[str, list[int]]:
+    """For each such layer, the timeline's steps that run its timesteps, forward and backward."""
+    timeline, lengths = analysis.execution.timeline, _lengths(analysis.step)
+    if not lengths:
+        return {}
+    inside = _looping(timeline)
+    work = _work(timeline, lengths, inside)
+    return {layer: _over_timesteps(timeline, steps, inside) for layer, steps in work.items()}
+
+
+def _looping(timeline: Timeline) -> dict[Op, str]:
+    """Each loop op and the ops in its body, with the loop's layer."""
+    loops = (op for graph in list(timeline.orders)[:1] for op in graph.ops if op.trips > 1)
+    return {inner: op.layer for op in loops if op.body for inner in (op, *op.body.walk())}
+
+
+def _work(timeline: Timeline, layers: Iterable[str], inside: dict[Op, str]) -> dict[str, list[int]]:
+    """The steps of each layer's loops or, if it has none, those at which it makes more than a vector."""
+    looped = set(inside.values())
+    ran: dict[str, list[int]] = {layer: [] for layer in layers}
+    for at, op in enumerate(timeline.steps):
+        if op in inside:
+            layer, counts = inside[op], True
+        else:  # a constant, or the read of a weight, may run long before or after the rest
+            is_large = op.type not in ("ReadVariableOp", "Const") and any(len(y.shape) > 1 for y in op.outputs)
+            layer, counts = op.layer, is_large and op.layer not in looped
+        if counts and layer in ran and op.phase != "update" and not op.role:
+            ran[layer].append(at)
+    return ran
+
+
+def _over_timesteps(timeline: Timeline, steps: list[int], inside: dict[Op, str]) -> list[int]:
+    """Where a kernel such as cuDNN's runs all timesteps, the layer's other ops only lay out its weights and results."""
+    if steps and timeline.steps[steps[0]] in inside:
+        return steps
+    return [at for at in steps if _KERNEL.search(timeline.steps[at].type)] or steps
 
 
 def sentences(loops: list[Loop], trains: bool) -> Iterator[str]:

@@ -18,6 +18,7 @@ from floodmark.report.result import Result
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from floodmark.report.page.data import Earlier
     from floodmark.report.page.extras import Extra
 
 
@@ -100,10 +101,10 @@ class Report(Result):
         origin = self._again()._origin if self._again else self._origin
         return origin if isinstance(origin, Analysis) else None
 
-    def _page(self, *extras: Extra) -> str:
+    def _page(self, *extras: Extra, earlier: Earlier | None = None) -> str:
         from floodmark.report.page.markup import page
 
-        return page(self._record, self._analysis, self._file, *extras)
+        return page(self._record, self._analysis, self._file, extras, earlier)
 
     def _repr_html_(self) -> str:
         from floodmark.report.page.markup import framed

@@ -19,6 +19,11 @@ function formatBytes(size) {
 const ratio = (part, whole) => (whole ? Number((part << 32n) / whole) / 2 ** 32 : 0);
 const percent = (share) => `${100 * share}%`;
 const larger = (a, b) => (a > b ? a : b);
+const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+const descending = (a, b) => (a < b) - (a > b);
+const sumOf = (items, size) => items.reduce((sum, item) => sum + size(item), 0n);
+const byId = (id) => document.getElementById(id);
+const counted = (count, noun) => `${digits.format(count)} ${noun}${Number(count) === 1 ? "" : "s"}`;
 const spaced = (key) => key.replaceAll("_", " ");
 
 function element(tag, attributes, ...children) {
@@ -38,4 +43,38 @@ const swatch = (color) => styled(element("i", { class: "swatch" }), { background
 
 function legendEntry(color, label, size) {
   return element("span", {}, swatch(color), `${label} `, element("b", {}, formatBytes(size)));
+}
+
+function shareText(part, whole) {
+  const share = 100 * ratio(part, whole);
+  return part && share < 0.5 ? "<1%" : `${Math.round(share)}%`;
+}
+
+const shapeText = ({ count, dtype, shape }) => `${count > 1n ? `${digits.format(count)} x ` : ""}${dtype}${shape}`;
+
+/** Clears a canvas and sizes it to its box. Coordinates are the screen's own pixels, so that edges are sharp. */
+function painter(canvas) {
+  const scale = devicePixelRatio;
+  const width = (canvas.width = Math.round(canvas.clientWidth * scale));
+  const height = (canvas.height = Math.round(canvas.clientHeight * scale));
+  const context = canvas.getContext("2d");
+  const style = getComputedStyle(canvas);
+  const colors = {};
+  const color = (name) => (colors[name] ??= style.getPropertyValue(`--${name}`));
+  context.font = `${11 * scale}px ${style.fontFamily}`;
+  context.textBaseline = "middle";
+  /** Writes the first of the texts that fits between two edges. */
+  const label = (texts, left, right, middle, ink) => {
+    const room = right - left - 8 * scale;
+    const fitting = room > 16 * scale && texts.find((text) => context.measureText(text).width <= room);
+    context.fillStyle = color(ink);
+    if (fitting) context.fillText(fitting, left + 4 * scale, middle);
+  };
+  return { context, width, height, scale, color, label };
+}
+
+/** Calls back when a box changes its size, and when the colours change. */
+function whenRepaintIsDue(box, draw) {
+  new ResizeObserver(() => draw()).observe(box);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
 }

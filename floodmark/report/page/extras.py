@@ -1,4 +1,4 @@
-"""The sections that stand above the charts: tables, advice, and a curve. They need no scripts."""
+"""A command's own sections: its answer, with a table, advice or a curve. They can be read without scripts."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from floodmark.report.page.data import visible
 from floodmark.report.verdict import CANNOT_TELL
 
 VERDICT_CLASSES = {True: "fits", False: "overflows", CANNOT_TELL: "untold", None: "unjudged"}
+_ANSWERS = ("fits", "change", "needs")  # columns that come right after the first
+_MOST_COLUMNS = 3  # that a phone shows side by side
 _LEFT, _TOP, _WIDTH, _HEIGHT = 76, 12, 360, 150  # of the curve's area
 
 
@@ -33,23 +35,34 @@ class Extra:
     offers: Sequence[Offer] = ()
     curve: Sequence[tuple[int, float]] = ()  # bytes, and a ratio of times
     curve_title: str = ""
+    is_detail: bool = False  # it goes under the timeline; an answer goes above
 
     def html(self) -> str:
         parts = [f"<p>{text(sentence)}</p>" for sentence in self.sentences]
         parts += [self._table()] if self.rows else []
         parts += [_offer(offer, is_open=not number) for number, offer in enumerate(self.offers)]
-        parts += [f"<h3>{text(self.curve_title)}</h3>{''.join(_curve(self.curve))}"] if len(self.curve) > 1 else []
-        return f'<section class="extra"><h2>{text(self.title)}</h2>\n{"".join(parts)}</section>'
+        if len(self.curve) > 1:
+            curve = f"<h3>{text(self.curve_title)}</h3>{''.join(_curve(self.curve))}"
+            parts = [f'<div class="beside"><div>{"".join(parts)}</div><div>{curve}</div></div>']
+        kind = "extra" if self.is_detail else "extra answer"
+        return f'<section class="{kind}"><h2>{text(self.title)}</h2>\n{"".join(parts)}</section>'
 
     def _table(self) -> str:
-        def cells(tag: str, values: Sequence[str]) -> str:
-            kinds = (' class="number"' * column.startswith(">") for column in self.columns)
-            return "".join(f"<{tag}{kind}>{text(value)}</{tag}>" for kind, value in zip(kinds, values, strict=True))
+        names = [column.lstrip(">") for column in self.columns]
+        answers = [names.index(name) for name in _ANSWERS if name in names[1:]]
+        order = list(dict.fromkeys([0, *answers, *range(len(names))]))
+        titles = [name[:1].upper() + name[1:] for name in names]
+        kinds = [' class="number"' * column.startswith(">") for column in self.columns]
+
+        def cells(row: Sequence[str]) -> str:
+            return "".join(f'<td{kinds[at]} data-title="{text(titles[at])}">{text(row[at])}</td>' for at in order)
 
         marks = {self.marked: ' aria-current="true"'}
-        rows = "".join(f"<tr{marks.get(at, '')}>{cells('td', row)}</tr>" for at, row in enumerate(self.rows))
-        head = cells("th", [column.lstrip(">").capitalize() for column in self.columns])
-        return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+        rows = "".join(f"<tr{marks.get(at, '')}>{cells(row)}</tr>" for at, row in enumerate(self.rows))
+        head = "".join(f"<th{kinds[at]}>{text(titles[at])}</th>" for at in order)
+        kind = "sheet wide" if len(names) > _MOST_COLUMNS else "sheet"
+        table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+        return f'<div class="{kind}" tabindex="0">{table}</div>'
 
 
 def text(raw: str) -> str:
@@ -61,7 +74,8 @@ def _offer(offer: Offer, is_open: bool) -> str:
     code = "\n".join(map(text, offer.code.split("\n")))
     effect = f'<span class="{VERDICT_CLASSES[offer.fits]}">{text(offer.effect)}</span>'
     summary = f'<summary><b>{text(offer.title)}</b> {effect} <span class="quiet">{text(offer.cost)}</span></summary>'
-    return f"<details{' open' * (is_open and code.count(chr(10)) < 12)}>{summary}<pre>{code}</pre></details>"
+    listing = f'<div class="code"><button class="copy" hidden>Copy</button><pre tabindex="0">{code}</pre></div>'
+    return f'<details class="offer"{" open" * is_open}>{summary}{listing}</details>'
 
 
 def _curve(points: Sequence[tuple[int, float]]) -> Iterator[str]:
@@ -71,7 +85,7 @@ def _curve(points: Sequence[tuple[int, float]]) -> Iterator[str]:
     ]
     bottom = _TOP + _HEIGHT
     yield f'<svg class="curve" role="img" aria-label="The peak against the time" viewBox="0 0 470 {bottom + 26}">'
-    yield f'<path class="axis" d="M{_LEFT} {_TOP}V{bottom}h{_WIDTH}"/>'
+    yield f'<path d="M{_LEFT} {_TOP}V{bottom}h{_WIDTH}"/>'
     yield f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in spots)}"/>'
     for (x, y), (size, ratio) in zip(spots, points, strict=True):
         yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4"><title>{format_bytes(size)}, {ratio:.2f}x</title></circle>'
