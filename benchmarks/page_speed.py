@@ -51,10 +51,13 @@ def main() -> None:
         actions: dict[str, Callable[[], object]] = {
             "write the page": lambda: pages.append(report.to_html()),
             "open it": lambda: browser.open(pages[0]),
-            "choose an op near the peak": lambda: browser.click("#cpu .area", 0.49),
+            "choose an op near the peak": lambda: browser.click("#timeline .area", 0.48),
+            "hover over another": lambda: browser.hover("#timeline .area", 0.3),
+            "zoom in": lambda: browser.drag("#timeline .area", 0.2, 0.7),
+            "choose a layer in the tree": lambda: browser.click("#tree tbody tr"),
             "move to the next op": lambda: browser.press("ArrowRight"),
-            "sort the ops by name": lambda: browser.click("#ops th:nth-child(2) button"),
-            "sort the ops by size": lambda: browser.click("#ops th:nth-child(7) button"),
+            "sort the ops by name": lambda: browser.click("#ops th:nth-child(8) button"),
+            "sort the ops by size": lambda: browser.click("#ops th:nth-child(2) button"),
             "scroll the ops": lambda: (browser.evaluate(scroll), browser.settle()),
             "filter the ops": lambda: (browser.click("#ops input"), browser.type("block_4")),
         }

@@ -97,8 +97,8 @@ class Comparison(Result):
                 sentences.append(f"Cannot tell: the {name} peak is only a lower bound. {record.gaps[0].reason}")
         if self._of_peak.size != self.peak_change_bytes:
             sentences.append(
-                f"Only {signed(self._of_peak.size)} counts as growth. The rest comes from the order of ops, which changes "
-                "with the layers' names."
+                f"Only {signed(self._of_peak.size)} counts as growth. The rest comes from the order of ops, which "
+                "changes with the layers' names."
             )
         if _conditions(before) != _conditions(after):
             sentences.append(f"They are not of the same step. Before: {subject(before)}. After: {subject(after)}.")
@@ -256,7 +256,8 @@ def _changes(before: Record, after: Record) -> list[_Layer]:
 
 def _former_names(old: dict[str, LayerRow], new: dict[str, LayerRow]) -> dict[str, str]:
     """A stretch of layers was renamed if one of the same types stood in its place, and more than the types agrees."""
-    gone, former = _stretches(old, new), {}
+    gone = _stretches(old, new)
+    former: dict[str, str] = {}
     for place, later in _stretches(new, old).items():
         earlier = gone.get(place, [])
         if [x.type for x in earlier] != [x.type for x in later]:

@@ -11,9 +11,10 @@ function drawIcicle(view, nodes) {
     return at;
   };
   const chosen = nodes.get(view.module) ?? root;
-  const top = chosen === root || merged(chosen).children.length ? chosen : above(chosen);
+  const top = chosen === root || merged(stage, chosen).children.length ? chosen : above(chosen);
   const boxes = [];
-  let level = [[{ ...(top === root ? root : merged(top)), name: joined(pathTo(stage, top.module.index)) || "All layers" }, 0]];
+  const first = top === root ? root : merged(stage, top);
+  let level = [[{ ...first, name: fullName(stage, first.module.index) || "All layers" }, 0]];
   for (let depth = 0; depth < ICICLE_LEVELS && root.bytes; depth++) {
     const next = [];
     for (const [node, left] of level) {
@@ -26,7 +27,7 @@ function drawIcicle(view, nodes) {
       for (const child of node.children) {
         const share = ratio(child.bytes, top.bytes);
         if (share < LEAST_BOX) break;
-        next.push([merged(child), edge]);
+        next.push([merged(stage, child), edge]);
         edge += share;
       }
     }
@@ -39,7 +40,7 @@ function drawIcicle(view, nodes) {
 
 function icicleBox(device, node, whole, isChosen) {
   const size = formatBytes(node.bytes);
-  const parts = [...node.parts].map(([category, bytes]) => `\n${spaced(category)} ${formatBytes(bytes)}`);
+  const parts = Object.entries(node.parts).map(([category, bytes]) => `\n${spaced(category)} ${formatBytes(bytes)}`);
   const title = `${node.name}: ${size}, ${shareText(node.bytes, whole)}${parts.join("")}`;
   const label = element("span", { class: "label" }, element("span", {}, node.name), element("b", {}, size));
   return element("button", { title, tabindex: -1, "aria-pressed": isChosen }, label, stackOf(device, node, node.bytes));

@@ -49,8 +49,23 @@ function piled(tensors, device) {
 }
 
 const barColor = (tensor) => (tensor.retained ? "retained" : tensor.category);
+const makerOf = ({ op, layer }) => opTitle({ type: op, layer });
 const lifeText = ({ start, end }) =>
   end - start > 1 ? `ops ${digits.format(start + 1)} to ${digits.format(end)}` : `op ${digits.format(end)}`;
+
+/** As much as fits, in one line or two. */
+function labelBar(paint, tensor, left, right, upper, lower) {
+  const [line, middle] = [12 * paint.scale, (upper + lower) / 2];
+  if (lower - upper < line) return;
+  const ink = ["retained", "weights"].includes(barColor(tensor)) ? "on-dark" : "on-light";
+  const [name, size] = [tensor.layer || tensor.op, formatBytes(tensor.bytes)];
+  if (lower - upper < 3 * line) {
+    paint.label([`${name}  ${size}  ${shapeText(tensor)}`, `${name}  ${size}`, size], left, right, middle, ink);
+  } else {
+    paint.label([makerOf(tensor), name, tensor.op], left, right, middle - 0.6 * line, ink);
+    paint.label([`${size}  ${shapeText(tensor)}`, size], left, right, middle + 0.6 * line, ink);
+  }
+}
 
 /** A bar for each tensor that comes or goes in the step: as long as it lives, and as thick as it is large. */
 class Lifetimes {
@@ -114,11 +129,7 @@ class Lifetimes {
       context.globalAlpha = inside[tensor.module] ? 1 : 0.2;
       context.fillStyle = paint.color(barColor(tensor));
       context.fillRect(left, upper, across - (across > 4 * scale), down - (down > 2 * scale));
-      if (down >= 12 * scale) {
-        const [name, size] = [tensor.layer || tensor.op, formatBytes(tensor.bytes)];
-        const texts = [`${name}  ${size}  ${shapeText(tensor)}`, `${name}  ${size}`, size];
-        paint.label(texts, left, right, (upper + lower) / 2, ["retained", "weights"].includes(barColor(tensor)) ? "on-dark" : "on-light");
-      }
+      labelBar(paint, tensor, left, right, upper, lower);
       this.drawn.push({ tensor, left: left / scale, right: right / scale, upper: upper / scale, lower: lower / scale });
     }
     this.plot.marks.replaceChildren(...this.ruler((device.peak_bytes * BigInt(Math.round(top * 2 ** 32))) >> 32n));
@@ -141,7 +152,7 @@ class Lifetimes {
     const { tensor, left, right, upper, lower } = bar;
     styled(this.frame, { left: `${left}px`, top: `${upper}px`, width: `${right - left}px`, height: `${lower - upper}px` });
     const tip = [
-      element("p", { class: "title" }, opTitle({ type: tensor.op, layer: tensor.layer })),
+      element("p", { class: "title" }, makerOf(tensor)),
       tipLine(shapeText(tensor), formatBytes(tensor.bytes), barColor(tensor)),
       element("p", {}, `Kept for ${tensor.kept_for}`),
       element("p", { class: "quiet" }, `Alive during ${lifeText(tensor)}`),

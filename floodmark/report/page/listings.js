@@ -12,8 +12,8 @@ function listAlive(view) {
   const category = { cell: (row) => [swatch(row.category), spaced(row.category)], more: 16 };
   const columns = [
     size,
-    textColumn("Layer", "layer", 1),
-    textColumn("Shape", "shape", 3, { cell: (row) => [shapeText(row)], width: 190, more: 80 }),
+    pathColumn("Layer", "layer", 1),
+    textColumn("Shape", "shape", 3, { cell: (row) => [shapeText(row)], width: 190, more: 60 }),
     textColumn("Kept for", "kept_for", 2, { width: 130 }),
     textColumn("Category", "category", 4, category),
     textColumn("Made by", "op", 6, { hint: (row) => `${row.op}: ${row.name}` }),
@@ -35,7 +35,7 @@ function listAlive(view) {
   view.on(["device", "step", "module"], () => {
     const { stage, module } = view;
     const inside = within(stage, module);
-    byId("tensors").querySelector("h3").textContent = `Tensors${module ? ` of ${joined(pathTo(stage, module))}` : ""}`;
+    byId("tensors").querySelector("h3").textContent = `Tensors${module ? ` of ${fullName(stage, module)}` : ""}`;
     byId("all-layers").hidden = !module;
     table.show(held.filter((tensor) => inside[tensor.module]), held.length ? "It holds nothing here." : whenEmpty);
   });
@@ -48,7 +48,7 @@ function listLayers(view) {
     atPeak,
     sizeColumn("Weights", "weight_bytes", 2),
     sizeColumn("Output", "output_bytes", 3),
-    textColumn("Layer", "name", 1),
+    pathColumn("Layer", "name", 1),
     textColumn("Type", "type", 4),
     textColumn("Runs on", "device", 5),
     numberColumn("Order", "index", 6, 76, (row) => [digits.format(row.index + 1)]),
@@ -83,9 +83,9 @@ function listOps(view) {
     sizeColumn("Output", "output_bytes", 3),
     sizeColumn("Scratch", "scratch_bytes", 4),
     textColumn("Type", "type", 2, { width: 88 }),
-    textColumn("Layer", "layer", 5),
+    pathColumn("Layer", "layer", 5),
     textColumn("Phase", "phase", 6),
-    textColumn("Name", "name", 7),
+    pathColumn("Name", "name", 7),
   ];
   const table = new Table(byId("ops"), columns, { sorted: order, pick: (op) => view.choose(op.index), enter: reveal });
   view.on(["device"], () => {

@@ -64,13 +64,11 @@ function heldAt(device, step) {
     if (!isAlive(tensor, step)) continue;
     const held = groups.get(tensor.group);
     if (held) {
-      held.count += tensor.count;
-      held.bytes += tensor.bytes;
-      held.start = Math.min(held.start, tensor.start);
-      held.end = Math.max(held.end, tensor.end);
+      const [start, end] = [Math.min(held.start, tensor.start), Math.max(held.end, tensor.end)];
+      const sums = { count: held.count + tensor.count, bytes: held.bytes + tensor.bytes };
+      groups.set(tensor.group, { ...held, ...sums, start, end });
     } else {
-      const reason = step < tensor.spent_from ? tensor.kept_for : tensor.spent_kept_for;
-      groups.set(tensor.group, { ...tensor, kept_for: reason });
+      groups.set(tensor.group, step < tensor.spent_from ? tensor : { ...tensor, kept_for: tensor.spent_kept_for });
     }
   }
   return [...groups.values()];
@@ -90,7 +88,16 @@ function pathTo(stage, module) {
   return path.reverse();
 }
 
-const joined = (modules) => modules.map(({ name }) => name).join(" \u203a ");
+/** A member of a list has only a number for its name, which says nothing without the list's. */
+function joined(stage, modules) {
+  const part = ({ name, parent }, at) => {
+    if (parent && /^\d+$/.test(name)) return `${at ? "" : stage.modules[parent].name}.${name}`;
+    return at ? ` \u203a ${name}` : name;
+  };
+  return modules.map(part).join("");
+}
+
+const fullName = (stage, module) => joined(stage, pathTo(stage, module));
 
 function opPlace(stage, step) {
   return `Op ${digits.format(step + 1)} of ${digits.format(stage.length)}, ${stage.phases[step]}`;

@@ -5,7 +5,7 @@ function gauge(device) {
   const mapped = device.peak_bytes > device.allocator_bytes; // weights in a file count only once they are read
   const parts = [
     ["live", mapped ? "resident tensors" : "tensors", mapped ? device.allocator_bytes : device.peak_bytes],
-    ["overhead", "op order and gaps between tensors", device.allocator_bytes - device.peak_bytes],
+    ["overhead", "op order and allocator", device.allocator_bytes - device.peak_bytes],
     ["reserve", device.kind === "gpu" ? "driver and runtime" : "the process itself", device.reserve_bytes],
   ].filter(([, , size]) => size > 0n);
   const whole = larger(device.required_bytes, device.capacity_bytes ?? 0n);

@@ -1,11 +1,15 @@
 const ROW_HEIGHT = 28; // as in page.css
 const WINDOW_ROWS = 40; // what the scroller shows, and some on either side
 const [NAME_WIDTH, LONGEST_NAME, CHARACTER_WIDTH, CELL_PADDING] = [104, 90, 7.4, 18];
+const [LAST_NEEDED, EASY_NAME] = [3, 220]; // columns of a higher rank come only once names have this width
 const collator = new Intl.Collator("en", { numeric: true });
 
 // A column has a title, the key that it sorts by, a cell's content and its least width in pixels. Where the table is
 // too narrow for all, those of the highest rank are left out: no figure is ever cut or off the screen.
 const textColumn = (title, key, rank, more) => ({ title, key, rank, cell: (row) => [row[key]], width: NAME_WIDTH, ...more });
+// The end of a path tells most, so its start is what gets cut.
+const pathColumn = (title, key, rank) =>
+  textColumn(title, key, rank, { cell: (row) => [element("bdi", { dir: "ltr" }, row[key])], isPath: true });
 const numberColumn = (title, key, rank, width, cell) => ({ title, key, rank, width, cell, numeric: true });
 const sizeColumn = (title, key, rank) => ({
   ...numberColumn(title, key, rank, 94, (row) => [formatBytes(row[key])]),
@@ -69,13 +73,14 @@ class Table {
     let room = this.scroller.clientWidth;
     if (!room || !this.wanted) return;
     const widths = new Map();
+    const lack = (column, most = Infinity) => Math.max(0, Math.min(this.wanted.get(column) ?? 0, most) - widths.get(column));
     for (const column of this.columns.toSorted((a, b) => a.rank - b.rank)) {
       const least = Math.min(column.width, Math.max(this.wanted.get(column) ?? Infinity, 76));
-      if (least > room && widths.size > 1) break;
+      const reserved = column.rank > LAST_NEEDED ? [...widths.keys()].reduce((sum, x) => sum + lack(x, EASY_NAME), 0) : 0;
+      if (least + reserved > room && widths.size > 1) break;
       widths.set(column, least);
       room -= least;
     }
-    const lack = (column) => Math.max(0, this.wanted.get(column) - widths.get(column));
     const names = [...widths.keys()].filter((column) => !column.numeric).sort((a, b) => lack(a) - lack(b));
     names.forEach((column, index) => {
       const more = Math.min(lack(column), room / (names.length - index));
@@ -161,7 +166,8 @@ class Table {
   }
 
   cell(column, row) {
-    const cell = element("td", { class: column.numeric ? "number" : "" }, ...column.cell(row));
+    const kind = column.numeric ? "number" : column.isPath ? "path" : "";
+    const cell = element("td", { class: kind }, ...column.cell(row));
     cell.title = column.hint?.(row) ?? cell.textContent;
     return cell;
   }

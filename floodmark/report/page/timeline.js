@@ -48,7 +48,7 @@ class Timeline {
     if (!module || stage.peak_only) return;
     const inside = within(stage, module);
     const tensors = device.tensors.filter((tensor) => inside[tensor.module] && !this.leftOut.has(tensor.category));
-    this.outline = { name: joined(pathTo(stage, module)), totals: curveOf(tensors, stage.length) };
+    this.outline = { name: fullName(stage, module), totals: curveOf(tensors, stage.length) };
   }
 
   toggle(category) {

@@ -4,12 +4,12 @@ const OPENS_FROM = 0.3; // a module with this share of the bytes starts open
 function grown(stage, tensors) {
   const nodes = new Map();
   const nodeOf = (index) => {
-    if (!nodes.has(index)) nodes.set(index, { module: stage.modules[index], bytes: 0n, parts: new Map(), children: [] });
+    if (!nodes.has(index)) nodes.set(index, { module: stage.modules[index], bytes: 0n, parts: {}, children: [] });
     return nodes.get(index);
   };
   const add = (node, category, bytes) => {
     node.bytes += bytes;
-    node.parts.set(category, (node.parts.get(category) ?? 0n) + bytes);
+    node.parts[category] = (node.parts[category] ?? 0n) + bytes;
   };
   nodeOf(0);
   for (const { module, category, bytes } of tensors) if (bytes) add(nodeOf(module), category, bytes);
@@ -21,27 +21,27 @@ function grown(stage, tensors) {
     const parent = nodeOf(node.module.parent);
     if (!parent.children.length && parent.bytes) {
       const own = { ...parent.module, name: "(its own tensors)", type: "" };
-      parent.children.push({ module: own, bytes: parent.bytes, parts: new Map(parent.parts), children: [], isOwn: true });
+      parent.children.push({ module: own, bytes: parent.bytes, parts: { ...parent.parts }, children: [] });
     }
     parent.children.push(node);
-    for (const [category, bytes] of node.parts) add(parent, category, bytes);
+    for (const category in node.parts) add(parent, category, node.parts[category]);
   }
   return nodes;
 }
 
 /** A module that only holds one other is shown as one with it. */
-function merged(node) {
+function merged(stage, node) {
   const chain = [node];
   while (chain.at(-1).children.length === 1) chain.push(chain.at(-1).children[0]);
-  const modules = chain.map(({ module }) => module);
-  return { ...chain.at(-1), name: joined(modules), type: modules.at(-1).type, modules };
+  const [modules, { module, bytes, parts, children }] = [chain.map((each) => each.module), chain.at(-1)];
+  return { module, bytes, parts, children, modules, name: joined(stage, modules), type: module.type };
 }
 
 /** A node's categories side by side, in the timeline's order. */
 function stackOf(device, { parts }, whole) {
-  const present = device.series.map(([category]) => category).filter((category) => parts.has(category));
+  const present = device.series.map(([category]) => category).filter((category) => category in parts);
   const piece = (category) =>
-    styled(element("i", {}), { width: percent(ratio(parts.get(category), whole)), background: `var(--${category})` });
+    styled(element("i", {}), { width: percent(ratio(parts[category], whole)), background: `var(--${category})` });
   return element("span", { class: "stack" }, ...present.map(piece));
 }
 
@@ -87,13 +87,14 @@ class Tree {
 
   list(options, marked = this.view.stage.modules[this.view.module]) {
     const root = this.nodes.get(0);
+    const startsOpen = ({ bytes }) => ratio(bytes, root.bytes) >= OPENS_FROM;
     const rows = [];
     const pending = root.children.map((node) => [node, 0]).reverse();
     while (pending.length) {
       const [node, depth] = pending.pop();
-      const row = Object.assign(merged(node), { depth });
-      const startsOpen = ratio(row.bytes, root.bytes) >= OPENS_FROM;
-      row.isOpen = row.children.length > 0 && (this.toggled.get(row.module.index) ?? startsOpen);
+      const row = merged(this.view.stage, node);
+      row.depth = depth;
+      row.isOpen = row.children.length > 0 && (this.toggled.get(row.module.index) ?? startsOpen(row));
       rows.push(row);
       if (row.isOpen) for (const child of row.children.toReversed()) pending.push([child, depth + 1]);
     }
