@@ -22,7 +22,7 @@ _TOTAL = re.compile(
 _LIKE_A_ROW = re.compile(r"\S{1,200} \(\w{1,60}\)?[\s|]{1,200}\[?\(None")
 _PYTORCH = re.compile(r"Layer \(type:depth-idx\)|Forward/backward pass size|\w-\d{1,6} {1,99}\[-1, ")
 _SHAPE_START = re.compile(r"(?<=[\s)])(?:[\[(]{1,3}(?:None|NULL|null|\d|\?|\))|\{'|multiple\s|\?\s)")
-_COUNT = re.compile(r"(?<=[\s)])-?\d(?:[\d,]*\d)?(?: \((?:unused|unbuilt)\))?(?=\s|$)")
+_COUNT = re.compile(r"(?<=[\s)])-?\d(?:[\d,]*[\d\u2026])?(?: \((?:unused|unbuilt)\))?(?=\s|$)")
 _LABEL_REST = re.compile(r"[^\s\[\]'(),]*(?: ?\(\w*\)?|\))?(?=\s|$)")
 _SHAPE_REST = re.compile(r"[\sNone\d,()\[\]]*")
 _WHOLE_LINK = re.compile(r"\S+\[\d+\]\[\d+\]")

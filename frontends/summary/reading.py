@@ -9,6 +9,7 @@ from floodmark.analyzer.graph.ops import Shape
 from floodmark.frontends.files.formats import refuse_too_many_layers
 from floodmark.frontends.summary import totals
 from floodmark.frontends.summary.activations import choose_activations, loss_of
+from floodmark.frontends.summary.ellipsis import restore_cut_counts
 from floodmark.frontends.summary.geometry import quotient
 from floodmark.frontends.summary.overflow import restore_counts
 from floodmark.frontends.summary.planner import Context, plan
@@ -40,9 +41,10 @@ class Summary:
     """Of several tables, the largest is the model, and the others may be its parts."""
 
     def __init__(self, tables: list[Table]) -> None:
+        restored = [restore_cut_counts(table) for table in tables]
         self._table = table = max(reversed(tables), key=lambda table: table.parameters)
         self._others = {other.name: other for other in tables if other is not table}
-        self._notes: list[str] = []
+        self._notes = restored[tables.index(table)]
         if not any(row.shapes for row in table.rows):
             raise FloodmarkError(
                 'The summary has no output shapes, only "multiple" or "?", as for a subclassed or unbuilt model. '

@@ -32,6 +32,7 @@ class Row:
     shapes: list[Dims]  # one for each output, without the batch; none for "multiple" or "?"
     params: int | None  # None where the column cut it
     links: list[Link] = field(default_factory=list)
+    count_start: str = ""  # what is left of a count that was cut, with its commas
     batch: int | None = None
     trainable: bool | None = None
     name_cut: bool = False
@@ -66,6 +67,7 @@ def read_row(label: str, shape: str, params: str, links: str = "", trainable: st
         type=kind.strip(" )\u2026"),
         shapes=[],
         params=int(count[0].replace(",", "")) if count and "\u2026" not in params else None,
+        count_start=count[0] if count else "",
         links=[_link(*parts) for parts in _LINK.findall(links) if parts[0] != "-"],
         trainable={"Y": True, "N": False}.get(trainable),
         name_cut=not bracket or name.endswith("\u2026"),

@@ -23,15 +23,15 @@ def printed_total(table: Table) -> int | None:
 
 
 def check_rows(table: Table) -> list[str]:
-    """Fills in one count that was cut off, and gives the warnings."""
+    """Gives the warnings."""
     if table.unread:
         row = " ".join(table.unread[0].split())[:120]
         raise FloodmarkError(f"This row of the summary cannot be read: {row!r}. Paste it unedited. {PRINT_WIDER}")
     total = printed_total(table)
     if unknown := [row for row in table.rows if row.params is None]:
-        if len(unknown) > 1 or total is None or total < table.parameters:
-            raise FloodmarkError(f"The parameter count of {unknown[0]} is cut off. {PRINT_WIDER}")
-        unknown[0].params = total - table.parameters
+        raise FloodmarkError(
+            f"The parameter count of {unknown[0]} is cut off, and the totals do not settle it. {PRINT_WIDER}"
+        )
     if total is None:
         return []
     counts = f"The rows hold {table.parameters:,} parameters, and the summary's total is {total:,}"

@@ -118,6 +118,54 @@ def test_a_shape_cut_within_a_number_is_completed():
     assert [call.shapes for call in read(text).network.calls if call.layer.spec.type == "Conv2D"] == [[(128,) * 3]] * 2
 
 
+def wide_convolutions():
+    stack = [layers.Conv2D(width, 3, padding="same") for width in (64, 512, 512, 1024)]
+    return chain((14, 14, 3), *stack, layers.Flatten(), layers.Dense(4096), layers.Dense(4096), layers.Dense(1000))
+
+
+def wide_sequences():
+    stack = [layers.Embedding(50_257, 768), layers.LSTM(1024, return_sequences=True), layers.GRU(2048)]
+    return chain((9,), *stack, layers.Dense(50_257), dtype="int32")
+
+
+@pytest.mark.parametrize("build", [wide_convolutions, wide_sequences])
+def test_counts_that_keras_cut_are_restored(build, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    model = build()
+    text = summary_of(model, line_length=100, positions=[0.45, 0.91, 1.0])
+    assert len(re.findall(r"[\d,]\u2026", text)) > 2
+    assert anatomy(rebuilt(text)) == anatomy(model)
+    assert "was cut off. By the total" in " ".join(read(text).assumptions)
+
+
+def boxed(total, *rows):
+    cells = [("Layer (type)", "Output Shape", "Param #"), ("x (InputLayer)", "(None, 8)", "0"), *rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells) + f"Total params: {total:,}\n"
+
+
+BODY, HEAD = ("body (Backbone)", "(None, 8, 512)"), ("head (ReversibleEmbedding)", "(None, 8, 30000)")
+
+
+@pytest.mark.parametrize("body", ["91,234,567", "91,234,5\u2026"])
+@pytest.mark.parametrize("head", ["15,360,000", "15,360,\u2026"])
+@pytest.mark.parametrize("own", [0, 512 * 30_000])
+def test_a_cut_count_is_restored_whether_or_not_the_head_is_tied(body, head, own):
+    plan = read(boxed(91_234_567 + own, (*BODY, body), (*HEAD, head)))
+    assert [layer.params for layer in plan.network.layers] == [0, 91_234_567, own]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(*BODY, "91,234,5\u2026"), ("more (Custom)", "(None, 8, 512)", "8,765,4\u2026")],  # many pairs add up
+        [(*BODY, "91,234,5\u2026")],  # a row is missing
+    ],
+)
+def test_a_cut_count_that_the_total_does_not_settle_is_an_error(rows):
+    with pytest.raises(FloodmarkError, match="totals do not settle it"):
+        read(boxed(100_000_000, *rows))
+
+
 PASTES = {
     "quoted": lambda text: "It crashes (every 2 runs) on\n" + re.sub(r"(?m)^", "> ", text) + "\nwith 12 GB (batch 4).",
     "indented": lambda text: re.sub(r"(?m)^", "    ", text),
