@@ -1,106 +1,90 @@
 """Names what filled the memory, from the live set of an analysis."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import accumulate
 
 from floodmark.analysis import Analysis
+from floodmark.analyzer.graph.ops import Category
 from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.units import GIB, format_bytes
-from floodmark.diagnosis.wording import MEMORY, OTHER_USERS, owner
+from floodmark.diagnosis import words
+from floodmark.diagnosis.finding import Finding, of_dataset
+from floodmark.diagnosis.reasons import Reason
 from floodmark.explain.axes import Axes
 from floodmark.explain.causes import CULPRIT, LiveSet, names, sequence_gradients, total
 from floodmark.explain.live import Held, held_at_peak
 from floodmark.frontends.logs.failure import Failure
 
-ENVIRONMENT = "environment"
 # A model fits easily if twice its need would, since older versions of Keras may take that much.
 _EASILY = 2
 _SMALLEST: dict[Device, int] = {GPU: 2 * GIB, HOST: 4 * GIB}  # where nothing tells the capacity
-_LARGEST_BATCH, _MOST_CHANNELS = 1024, 4
-_LEAST_DATASET = GIB // 4  # a smaller copy fails only on a card that is full already
-_FIND_OUT = "Give the program, and the whole traceback."
-_WORDS = {
+_WORDS: dict[Category, str] = {
     "weights": "the weights",
     "optimizer_state": "the optimizer's state",
     "inputs": "the batch itself",
-    "activations": "the activations",
+    "activations": "the activations (the layers' results)",
     "gradients": "the gradients",
-    "scratch": "the kernels' scratch memory",
+    "scratch": "the ops' temporary memory",
+    "cache": "the key-value cache",
     "dataset": "the dataset",
 }
 
 
-@dataclass
-class Cause:
-    category: str | None
-    sentences: list[str]
-    layers: list[str] = field(default_factory=list)
-
-
-def dataset_cause(device: Device) -> Cause:
-    held = "held whole in RAM" if device == HOST else "copied whole to the GPU"
-    return Cause(
-        "dataset",
-        [
-            f"The cause is the dataset, {held}, and no batch size helps. Stream it with a keras.utils.PyDataset or "
-            "tf.data, and keep it in a narrow type: integers, not one-hot rows."
-        ],
-    )
-
-
-def cause_beyond_the_model(failure: Failure) -> Cause | None:
-    if failure.request.is_corrupt:
-        sources = "a size that overflowed, was negative or was never set: a wrong input shape, a damaged file, or a bug"
-        return Cause(None, [f"Such a request comes from {sources}."])
-    return Cause(ENVIRONMENT, []) if failure.kind == "driver" else None
-
-
-def array_cause(failure: Failure, device: Device, is_foreign: bool) -> Cause:
-    """Of a NumPy array, or its copy to the GPU. `is_foreign`: the model is known, and has no tensor like it."""
-    shape, size = failure.request.shape or (), failure.request.size
-    if failure.activity == "weights":
-        return Cause("weights", ["It failed while weights were being made, loaded or saved, which holds extra copies."])
-    if failure.activity == "batch":
-        advice = "Use a smaller batch, or queue fewer of them, unless the memory was nearly full already."
-        return Cause("inputs", [f"It failed while one batch was being made. {advice}"])
-    is_one_image = len(shape) == 3 and shape[2] <= _MOST_CHANNELS and shape[1] > _LARGEST_BATCH
-    if shape:
-        is_dataset = shape[0] > _LARGEST_BATCH and not is_one_image
-    else:
-        is_dataset = size >= _LEAST_DATASET if size else is_foreign or failure.activity == "dataset"
-    if is_dataset:
-        return dataset_cause(device)
-    kinds = "one batch, one sample or a weight" if shape or size else "the dataset, a batch or a weight"
-    return Cause(None, [f"The array may be {kinds}; the log does not show what filled {MEMORY[device]}. {_FIND_OUT}"])
-
-
-def limit_cause(failure: Failure) -> Cause:
-    return Cause(ENVIRONMENT, [f"Raise or remove {failure.limit}."])
-
-
-def environment_cause(analysis: Analysis, failure: Failure, device: Device, capacity: int | None) -> Cause | None:
-    """Where the step cannot be what filled the memory."""
-    demand = analysis.execution.demands[device]
-    needs = f"This step needs {format_bytes(demand.allocator)} of {MEMORY[device]}"
-    if failure.limit and demand.allocator + demand.reserve <= (capacity or _SMALLEST[device]):
-        return Cause(ENVIRONMENT, [f"{needs}, which is there.", *limit_cause(failure).sentences])
-    if capacity and failure.pool and failure.pool < min(_EASILY * demand.allocator, (capacity - demand.reserve) // 2):
-        if demand.allocator + demand.reserve > capacity:
-            return None
-        reason = f"{needs}, which the card has. But {owner(failure)} got less than half of the card"
-    elif capacity is None and failure.pool:
-        if _EASILY * demand.allocator > max(failure.pool, _SMALLEST[device] - demand.reserve):
-            return None
-        reason = f"{needs}, and fits easily on any card that is free"
-    elif _EASILY * demand.allocator + demand.reserve <= (capacity or _SMALLEST[device]):
-        reason = f"{needs}, and fits easily in {format_bytes(capacity or _SMALLEST[device])}"
-    else:
+def beside_the_model(
+    analysis: Analysis, failure: Failure, device: Device, capacity: int | None, logged: Finding
+) -> Finding | None:
+    """Where the step cannot be what filled the memory. `logged` is what the log shows alone."""
+    demand, pool = analysis.execution.demands[device], failure.pool
+    need, room = demand.allocator, (capacity or _SMALLEST[device]) - demand.reserve
+    if capacity is None and pool:
+        room = max(room, pool)
+    if need > room:
         return None
-    return Cause(ENVIRONMENT, [f"{reason}. The cause is in the environment, not the model.", OTHER_USERS[device]])
+    needs = f"This step needs {format_bytes(need)} of {words.memory(failure, device)}"
+    if logged.cause == "environment" and (failure.kind not in ("library", "card") or _EASILY * need <= room):
+        return replace(logged, sentences=[f"{needs}, which is there."])
+    if foreign := _foreign_request(analysis, failure, need, logged.reason):
+        return replace(foreign, sentences=[f"{needs}, and fits.", *foreign.sentences])
+    if capacity and pool and pool < min(_EASILY * need, room // 2):
+        return Finding("small_share", "environment", sentences=[f"{needs}, which the card has."])
+    if _EASILY * need > room:
+        return None
+    reason: Reason = "fits_easily"
+    if logged.reason == "fragmentation":
+        reason = "fragmentation"
+    elif device.is_gpu and (failure.usage.in_use or 0) > _EASILY * need:
+        reason = "leftovers"
+    where = f"in {format_bytes(capacity)}" if capacity else "on any machine that is free"
+    return Finding(reason, "environment", sentences=[f"{needs}, and fits easily {where}."])
 
 
-def model_cause(analysis: Analysis, failure: Failure, device: Device) -> Cause:
+def _foreign_request(analysis: Analysis, failure: Failure, need: int, reason: Reason | None) -> Finding | None:
+    """A request that is larger than the whole step is none of its tensors."""
+    request = failure.request
+    if request.shape or failure.kind not in ("torch", "onnxruntime", "xla", "allocator"):
+        return None
+    ops = list(analysis.step.graph.walk())
+    tensors = [*analysis.step.graph.inputs, *(tensor for op in ops for tensor in op.outputs)]
+    # PyTorch asks for one tensor at a time. The others may ask for many as one block.
+    most = max((tensor.nbytes for tensor in tensors), default=0) if failure.kind == "torch" else _EASILY * need
+    size = (request.size or 0) - request.slack
+    if size <= most or size <= need // 2 or size < GIB // 4:
+        return None
+    convolves = any("conv" in op.type.lower() and "convert" not in op.type.lower() for op in ops)
+    if (
+        convolves
+        and failure.kind != "xla"
+        and failure.device != HOST
+        and failure.activity in (None, "convolution", "backward")
+    ):
+        told = "No tensor of it is as large as the request. If this is the batch that ran, that leaves a workspace."
+        return Finding("workspace", "scratch", sentences=[told])
+    told = "Nothing in it is as large as the request, so check that the model, batch and input are those that ran."
+    return Finding(reason, sentences=[told])
+
+
+def model_cause(analysis: Analysis, failure: Failure, device: Device, reason: Reason | None) -> Finding:
     """First whether what scales with the weights outweighs what scales with the batch; then that side's main part."""
     live = LiveSet(held_at_peak(analysis, device), Axes(analysis.step))
     arrays = live.where(lambda item: item.category == "dataset")
@@ -110,27 +94,28 @@ def model_cause(analysis: Analysis, failure: Failure, device: Device) -> Cause:
     flowing = live.where(lambda item: id(item) not in others)
     side = max(arrays, tied, flowing, key=total)
     if side is arrays:
-        return dataset_cause(device)
-    parts: Counter[str] = Counter()
+        return of_dataset(device, reason)
+    category: Category
+    parts: Counter[Category] = Counter()
     for item in side:
         parts[item.category] += item.nbytes
     if side is tied:
         category = "optimizer_state" if parts["optimizer_state"] > 1.5 * parts["weights"] else "weights"
-        company = "With all else that is kept for each weight"
+        company = "All that is kept for the weights"
     else:
         # A gradient is as large as the activation that it is of, so it is the cause only where it far outweighs them.
         largest, size = parts.most_common(1)[0]
         category = largest if largest == "inputs" or size > 3 * parts["activations"] else "activations"
-        company = "With all else that the step makes from the batch"
+        company = "All that the step makes from the batch"
     layers = _main_layers([item for item in side if item.category != "scratch" or category == "scratch"])
-    where = f", above all of {names(layers)}" if layers else ""
-    sentences = [f"The cause is {_WORDS[category]}{where}. {company}, that is {live.amount(side)}."]
+    where = f", above all in the layer{'s' * (len(layers) > 1)} {names(layers)}" if layers else ""
+    sentences = [f"{company} takes {live.amount(side)}."]
     if live.share(unrolled) >= CULPRIT:
         sentences.append(
             "The log is from before Keras 3, when TimeDistributed did not write out its timesteps. "
-            "What follows is what the same model would meet today."
+            "This is what the same model would meet today."
         )
-    return Cause(category, sentences, layers)
+    return Finding(reason, category, f"{_WORDS[category]}{where}", sentences, layers)
 
 
 def _main_layers(items: list[Held]) -> list[str]:

@@ -1,64 +1,60 @@
-"""Puts a log and the analysis of its model together."""
+"""A diagnosis: the answer, its evidence, and what to do."""
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from floodmark.analysis import Analysis, run
-from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.hardware.cards import card_of_size, find_card, reserve_bytes
-from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
+from floodmark.analysis import run
+from floodmark.analyzer.hardware.devices import GPU, HOST, Device
 from floodmark.analyzer.settings import Settings
-from floodmark.analyzer.units import GIB
-from floodmark.diagnosis import wording
-from floodmark.diagnosis.cause import (
-    ENVIRONMENT,
-    Cause,
-    array_cause,
-    cause_beyond_the_model,
-    dataset_cause,
-    environment_cause,
-    limit_cause,
-    model_cause,
-)
-from floodmark.diagnosis.matching import Match, find_tensor, is_whole_dataset, logged_batch
-from floodmark.explain.explanation import explain
-from floodmark.explain.live import held_at_peak
-from floodmark.frontends.logs.failure import Failure
+from floodmark.diagnosis import evidence
+from floodmark.diagnosis.finding import Cause, from_log
+from floodmark.diagnosis.headline import headline
+from floodmark.diagnosis.reasons import Reason
+from floodmark.diagnosis.remedies import remedies
+from floodmark.diagnosis.with_model import Examination, examine, logged_card
+from floodmark.frontends.logs.failure import Buffer, Failure, Framework, Vendor
 from floodmark.frontends.source import Source
-from floodmark.report.record import SCHEMA, GapRow
-from floodmark.report.recording import gap_rows
+from floodmark.report.record import SCHEMA
 from floodmark.report.result import Result
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_COMMON_CARD = "T4"
-
 
 class _Outcome(NamedTuple):
     failed_bytes: int | None
     device: Device
+    framework: Framework | None
+    vendor: Vendor | None
+    reason: Reason | None
+    figures: dict[str, int | None]
+    buffers: list[dict[str, Any]]
     failed_layers: list[str]
-    cause: str | None
+    cause: Cause | None
     cause_layers: list[str]
     fits: bool | None
-    explanation: list[str]
+    next_steps: list[str]
     assumptions: list[str]
     warnings: list[str]
     complete: bool | None
     gaps: list[dict[str, Any]]
 
 
+class _Story(NamedTuple):
+    headline: str
+    why: list[str]
+    details: list[str]
+
+
 class Diagnosis(Result):
     """Which request failed, and what had filled the memory."""
 
-    def __init__(self, data: _Outcome) -> None:
-        self._outcome = data
+    def __init__(self, data: _Outcome, story: _Story) -> None:
+        self._outcome, self._story = data, story
 
     @property
     def failed_bytes(self) -> int | None:
@@ -71,6 +67,11 @@ class Diagnosis(Result):
         return self._outcome.cause
 
     @property
+    def reason(self) -> str | None:
+        """Why the request failed, such as "fragmentation". None where the figures do not settle it."""
+        return self._outcome.reason
+
+    @property
     def fits(self) -> bool | None:
         """Whether the model fits, if it and a capacity were given."""
         return self._outcome.fits
@@ -81,30 +82,26 @@ class Diagnosis(Result):
         return self._outcome.complete
 
     def _document(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **self._outcome._asdict(), "device": self._outcome.device.name}
+        outcome, story = self._outcome, self._story
+        explanation = [story.headline, *story.why, *story.details, *outcome.next_steps]
+        return {"schema": SCHEMA, **outcome._asdict(), "device": outcome.device.name, "explanation": explanation}
 
     def _view(self) -> RenderableType:
-        from rich.console import Group
+        from floodmark.diagnosis.view import diagnosis_view
 
-        from floodmark.report.terminal import assumptions_view, gaps_view, paragraphs, plain, warnings_view
-
-        headline, *rest = self._outcome.explanation
-        warnings, assumptions = warnings_view(self._outcome.warnings), assumptions_view(self._outcome.assumptions)
-        gaps = gaps_view([gap["reason"] for gap in self._outcome.gaps])
-        return Group(plain(headline, "bold"), gaps, warnings, paragraphs("Why", rest), assumptions)
+        outcome, story = self._outcome, self._story
+        return diagnosis_view(
+            story.headline,
+            story.why,
+            outcome.next_steps,
+            story.details,
+            gaps=[gap["reason"] for gap in outcome.gaps],
+            warnings=outcome.warnings,
+            assumptions=outcome.assumptions,
+        )
 
     def __repr__(self) -> str:
         return f"<floodmark.Diagnosis failed_bytes={self.failed_bytes} cause={self.cause!r}>"
-
-
-@dataclass
-class _Findings:
-    cause: Cause
-    match: Match | None = None
-    fits: bool | None = None
-    assumptions: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    gaps: list[GapRow] | None = None  # None without a model
 
 
 def diagnose_failure(
@@ -113,125 +110,43 @@ def diagnose_failure(
     """`cpu_chosen` tells --device cpu from no --device at all. `unread` is why the log's own code gave no model."""
     on_cpu = cpu_chosen or (failure.kind == "onnxruntime" and not settings.card)
     device = failure.device or (HOST if on_cpu else GPU)
+    failure = _with_capacity(failure, device, settings)
     if source is None:
-        found = _Findings(
-            _without_model(failure, device), fits=run(None, settings).fits if settings.host.dataset else None
-        )
+        found = Examination(from_log(failure, device), fits=run(None, settings).fits if settings.host.dataset else None)
     else:
-        found = _with_model(failure, device, source, settings)
-    tensor = [wording.of_match(found.match)] if found.match else []
-    return Diagnosis(
-        _Outcome(
-            failed_bytes=failure.request.size,
-            device=device,
-            failed_layers=found.match.layers if found.match else [],
-            cause=found.cause.category,
-            cause_layers=found.cause.layers,
-            fits=found.fits,
-            explanation=[*wording.from_log(failure, device), *tensor, *found.cause.sentences],
-            assumptions=[*wording.assumptions(failure, device), *found.assumptions],
-            warnings=found.warnings + [f"The code beside the log was not analysed. {unread}"] * bool(unread),
-            complete=None if found.gaps is None else not found.gaps,
-            gaps=msgspec.to_builtins(found.gaps or []),
-        )
+        found = examine(failure, device, source, settings)
+    finding, tensor = found.finding, [evidence.of_match(found.match)] if found.match else []
+    why = [*evidence.evidence(failure, device, finding.reason), *tensor, *finding.sentences]
+    outcome = _Outcome(
+        failed_bytes=failure.request.size,
+        device=device,
+        framework=failure.framework,
+        vendor=failure.vendor,
+        reason=finding.reason,
+        figures={f"{name}_bytes": size for name, size in asdict(failure.usage).items()},
+        buffers=[_row(buffer) for buffer in (failure.program.buffers if failure.program else ())],
+        failed_layers=found.match.layers if found.match else [],
+        cause=finding.cause,
+        cause_layers=finding.layers,
+        fits=found.fits,
+        next_steps=list(remedies(failure, device, finding, has_model=source is not None)),
+        assumptions=[*evidence.assumptions(failure, device), *found.assumptions],
+        warnings=found.warnings + [f"The code beside the log was not analysed. {unread}"] * bool(unread),
+        complete=None if found.gaps is None else not found.gaps,
+        gaps=msgspec.to_builtins(found.gaps or []),
     )
+    return Diagnosis(outcome, _Story(headline(failure, device, finding), why, found.details))
 
 
-def _without_model(failure: Failure, device: Device) -> Cause:
-    if failure.kind == "warning":
-        return Cause(None, [])
-    if beyond := cause_beyond_the_model(failure):
-        return beyond
-    if _is_array(failure):
-        return array_cause(failure, device, is_foreign=False)
-    if failure.limit:
-        return limit_cause(failure)
-    starved = failure.pool is not None and failure.pool < GIB // 2  # less than any card in use leaves
-    if failure.kind == "library" or starved:
-        return Cause(ENVIRONMENT, [wording.OTHER_USERS[device]])
-    return Cause(None, ["The request that fails is often not what filled the memory. Give the model to find what did."])
+def _with_capacity(failure: Failure, device: Device, settings: Settings) -> Failure:
+    """Where the log gives no size of the memory, the options or the card's name may."""
+    usage = failure.usage
+    if usage.capacity is not None or failure.vendor not in ("nvidia", None):
+        return failure
+    card = settings.card or logged_card(failure)
+    size = settings.host.host_memory if device == HOST else card.memory_bytes if card else None
+    return replace(failure, usage=replace(usage, capacity=size)) if size and size >= (usage.allowed or 0) else failure
 
 
-def _with_model(failure: Failure, device: Device, source: Source, given: Settings) -> _Findings:
-    settings, capacity, notes = _as_logged(failure, device, source, given)
-    analysis = run(source, settings)
-    shape, step = failure.request.shape, analysis.step
-    match = find_tensor(step, failure)
-    known = cause_beyond_the_model(failure)
-    if not known and not match and shape and is_whole_dataset(step, shape) and failure.activity != "batch":
-        known = dataset_cause(device)
-    is_large_copy = failure.kind == "copy" and (failure.request.size or 0) > analysis.peak
-    if not known and not match and (_is_array(failure) or is_large_copy):
-        known = array_cause(failure, device, is_foreign=True)
-        known = known if known.category or failure.kind == "array" else None
-    if shape and not match and not known and (batch := logged_batch(step, shape)):
-        with suppress(FloodmarkError):  # the model's batch may be fixed
-            analysis = run(source, settings.having(batch=batch))
-            match = find_tensor(analysis.step, failure)
-            notes.append(f"The log's tensor is one of batch {batch:,}, not {step.batch:,}, so that batch is analysed.")
-    cause = known or _cause(analysis, failure, device, capacity)
-    warnings = list(analysis.step.warnings)
-    if shape and not match and not known:
-        warnings.append(
-            "No tensor of this model has the log's shape. Check that the model and its input are those that ran."
-        )
-    if match and cause.layers and not set(match.layers) & set(cause.layers):
-        cause.sentences.insert(0, "That tensor only came last: the memory was full before it.")
-    judged = given.card is not None or given.host.host_memory is not None
-    fits = analysis.verdict if judged else None
-    return _Findings(cause, match, fits, notes + analysis.step.assumptions, warnings, gap_rows(analysis))
-
-
-def _cause(analysis: Analysis, failure: Failure, device: Device, capacity: int | None) -> Cause:
-    if device not in analysis.execution.demands:
-        device = analysis.device
-    why = explain(analysis, held_at_peak(analysis, analysis.device)) if device == analysis.critical_device else []
-    if failure.kind == "warning" and analysis.fits is not False:
-        return Cause(None, why)
-    if elsewhere := environment_cause(analysis, failure, device, capacity):
-        return elsewhere
-    cause = model_cause(analysis, failure, device)
-    cause.sentences += why
-    if analysis.verdict_on(device) and capacity:
-        cause.sentences.append("With today's versions this step should fit, though not with room to spare.")
-    cause.sentences.append("floodmark advise ranks the changes that would help.")
-    return cause
-
-
-def _as_logged(
-    failure: Failure, device: Device, source: Source, given: Settings
-) -> tuple[Settings, int | None, list[str]]:
-    """The settings, completed from the log; the capacity, where it is known; and what was assumed."""
-    settings = given
-    notes: list[str] = []
-    if device == HOST:
-        return settings, given.host.host_memory, notes
-    card = given.card or _logged_card(failure)
-    if not given.card:
-        settings = replace(settings, card=card or _card_with_pool(failure.pool))
-        basis = "as in the log" if card else "by the log's limit" if failure.pool else "since the log names none"
-        notes.append(f"The card is taken to be a {settings.card and settings.card.name}, {basis} (see --device).")
-    runtimes = source.offer(replace(given, stage=None)).limited.get("runtime", ())
-    if not given.runtime and failure.kind == "tensor" and "tensorflow" in runtimes:
-        settings = replace(settings, runtime="tensorflow")
-        notes.append("The error is in the words of TensorFlow's own executor, so --runtime tensorflow is taken.")
-    return settings, card.memory_bytes if card else None, notes
-
-
-def _logged_card(failure: Failure) -> Card | None:
-    if failure.card_bytes:
-        return card_of_size(failure.card_bytes)
-    try:
-        return find_card(failure.card) if failure.card else None
-    except FloodmarkError:
-        return None
-
-
-def _card_with_pool(pool: int | None) -> Card:
-    return card_of_size(pool + reserve_bytes(card_of_size(pool))) if pool else find_card(_COMMON_CARD)
-
-
-def _is_array(failure: Failure) -> bool:
-    """NumPy's own, or its conversion to a tensor, which is an _EagerConst."""
-    is_converted = failure.kind in ("copy", "allocator") and failure.node in ("_EagerConst", "Identity")
-    return is_converted or failure.kind == "array"
+def _row(buffer: Buffer) -> dict[str, Any]:
+    return {"bytes": buffer.size, "shape": buffer.shape, "op": buffer.op, "padding_bytes": buffer.padding}

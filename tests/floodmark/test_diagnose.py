@@ -94,6 +94,41 @@ def test_a_card_that_was_taken_points_to_the_environment():
     assert diagnose(flattened, oom(320_000, 2048) + f"\nLimit: {2**30}", device="24GiB")["cause"] == "environment"
 
 
+def held(asked, tensors, free):
+    figures = (
+        f"8.00 GiB total capacity; {tensors} GiB already allocated; {free} GiB free; {tensors} GiB reserved in total"
+    )
+    return f"CUDA out of memory. Tried to allocate {asked} GiB (GPU 0; {figures})"
+
+
+def convolved():
+    return compiled((16, 16, 3), layers.Conv2D(4, 3), layers.GlobalAveragePooling2D())
+
+
+@pytest.mark.parametrize(
+    ("build", "log", "reason", "cause"),
+    [
+        (convolved, held(20, 0.1, 7), "workspace", "scratch"),
+        (sequence, held(20, 0.1, 7), "request_too_large", None),
+        (sequence, held(0.01, 7.5, 0), "leftovers", "environment"),
+        (sequence, held(0.01, 0.1, 0), "other_process", "environment"),
+        (flattened, held(2.44, 0.1, 0), "full", "optimizer_state"),  # it would not fit on a free card either
+        (flattened, "DataLoader worker (pid 7) is killed by signal: Bus error.", "shared_memory", "environment"),
+    ],
+)
+def test_the_log_s_figures_are_weighed_against_the_model(build, log, reason, cause):
+    result = diagnose(build, log + "\n", backend="tensorflow")
+    assert (result["reason"], result["cause"]) == (reason, cause)
+    assert "keras" not in " ".join(result["next_steps"])
+
+
+def test_the_text_leads_with_the_cause_and_ends_within_30_lines():
+    found = floodmark.diagnose(loaded(wide_images), log=oom(48, 64, 512, 384))
+    lines = str(found).splitlines()
+    assert "The cause is the activations" in lines[0]
+    assert "What to do" in lines and len(lines) <= 30
+
+
 @pytest.mark.parametrize(
     "log", [oom(9_000_000, 50, 6), "Unable to allocate array with shape (9000000, 50, 238) and data type float64"]
 )

@@ -66,27 +66,35 @@ LOGS = [
         GPU,
     ),
     ("Could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED", "library", None, GPU),
-    (f"{WARNING}\nKilled", "process", None, HOST),
+    (f"{WARNING}\nKilled", "killed", None, HOST),
     (f"{TORCH} more than 1EB memory.", "torch", 2**60, GPU),
     ("HIP out of memory. Tried to allocate 978.00 MiB. GPU 0 has", "torch", 978 * 2**20, GPU),
     ("MPS backend out of memory (MPS allocated: 13.55 GB). Tried to allocate 1.50 GB on", "torch", 3 * 2**29, GPU),
-    ("RuntimeError: CUDA error: out of memory", "library", None, GPU),
+    ("RuntimeError: CUDA error: out of memory", "torch", None, GPU),
     ("RESOURCE_EXHAUSTED: Attempting to allocate 196.00M. That was not possible.", "xla", 196 * 2**20, GPU),
     ("Ran out of memory in memory space hbm. Used 55.25G of 31.25G hbm.", "xla", 221 * 2**28, GPU),
-    ("RESOURCE_EXHAUSTED: [0] Failed to load in-memory CUBIN: CUDA_ERROR_OUT_OF_MEMORY", "library", None, GPU),
+    ("RESOURCE_EXHAUSTED: [0] Failed to load in-memory CUBIN: CUDA_ERROR_OUT_OF_MEMORY", "card", None, GPU),
     ("cuMemAllocAsync failed to allocate 4097 bytes: CUDA_ERROR_OUT_OF_MEMORY", "allocator", 4097, GPU),
     ("[ErrorCode:RuntimeException] while running Add node. Status Message: bad allocation", "onnxruntime", None, HOST),
     ("OrtException: Error code - ORT_FAIL - message: bad allocation", "onnxruntime", None, HOST),
     ("Can't create a session. failed to allocate a buffer of size 786156820.", "onnxruntime", 786156820, HOST),
     (f"{ARENA} Exception(3) tid(4304) 8007000E Not enough memory resources", "onnxruntime", None, GPU),
     ("onnxruntime::CudaCall CUBLAS_STATUS_ALLOC_FAILED ; expr=cublasCreate(&handle_);", "library", None, GPU),
-    ("165376/296960 [=====>....] - ETA: 365s - loss: 2.1371Killed", "process", None, HOST),
-    ("Epoch 1/3\n\u5df2\u6740\u6b7b", "process", None, HOST),
-    ("train.sh: Zeile 3: 71 Get\xf6tet python train.py", "process", None, HOST),
-    ("zsh: killed python train.py", "process", None, HOST),
-    ("slurmstepd: error: Detected 1 oom_kill event in StepId=6.0.", "process", None, HOST),
+    ("165376/296960 [=====>....] - ETA: 365s - loss: 2.1371Killed", "killed", None, HOST),
+    ("Epoch 1/3\n\u5df2\u6740\u6b7b", "killed", None, HOST),
+    ("train.sh: Zeile 3: 71 Get\xf6tet python train.py", "killed", None, HOST),
+    ("zsh: killed python train.py", "killed", None, HOST),
+    ("slurmstepd: error: Detected 1 oom_kill event in StepId=6.0.", "killed", None, HOST),
     ("Could not create cudnn handle: NOT_INITIALIZED\nPossibly insufficient driver version: 4", "driver", None, GPU),
     ("Can't reduce memory use below 10.00GiB by rematerialization (only reduced to 12.50GiB)", "warning", None, GPU),
+    ("terminate called after throwing an instance of 'std::bad_alloc'", "process", None, HOST),
+    ("RuntimeError: cuda runtime error (2) : out of memory at THCStorage.cu:58", "torch", None, GPU),
+    ("$ Torch: not enough memory: you tried to allocate 0GB. Buy new RAM!", "torch", None, HOST),
+    ("Out of memory allocating 4,096 bytes (allocated so far: 8,192 bytes).", "allocator", 4096, GPU),
+    ("Requested amount of GPU memory (4096 bytes) could not be allocated.", "allocator", 4096, GPU),
+    ("NCCL WARN Cuda failure 'out of memory'", "card", None, GPU),
+    ("FatalError: the device is out of memory", "allocator", None, GPU),
+    ("RuntimeError: unable to write to file </torch_7_12>", "shared_memory", None, HOST),
     (WARNING, "warning", None, HOST),
     (OPTIONAL, "warning", None, GPU),
 ]
@@ -131,7 +139,7 @@ def test_the_longest_line_is_not_joined_to_a_line_of_its_own(following):
 
 def test_the_allocators_figures_may_have_units():
     failure = parse_log(f"Limit:     13.25GiB\nInUse:      512.00MiB\nMaxInUse:  1B\n{OOM}[7,11]")
-    assert (failure.pool, failure.in_use) == (53 * 2**28, 2**29)
+    assert (failure.pool, failure.usage.in_use) == (53 * 2**28, 2**29)
 
 
 def test_real_errors_of_numpy_tensorflow_and_onnx_runtime_are_read():
@@ -171,13 +179,18 @@ def test_the_pool_the_card_and_the_node_are_read():
     {OOM}[7,11] and type float {ON}GPU:0 by allocator GPU_0_bfc
     [[{{{{node model/head/MatMul}}}}]]"""
     failure = parse_log(log)
-    assert (failure.pool, failure.in_use, failure.card) == (314572800, 300000000, "Tesla T4")
+    assert (failure.pool, failure.usage.in_use, failure.card) == (314572800, 300000000, "Tesla T4")
     assert failure.node == "model/head/MatMul"
 
 
 @pytest.mark.parametrize(
     ("log", "words"),
-    [("Epoch 1/3\nloss: 0.1", "no failed allocation"), ("absent file.log", "Cannot read"), (None, "must be a file")],
+    [
+        ("Epoch 1/3\nloss: 0.1", "no failed allocation"),
+        ("RESOURCE_EXHAUSTED: Quota exceeded", "no failed allocation"),
+        ("absent file.log", "Cannot read"),
+        (None, "must be a file"),
+    ],
 )
 def test_what_is_no_log_is_refused(log, words):
     with pytest.raises(FloodmarkError, match=words):
@@ -203,4 +216,8 @@ def test_damaged_logs_give_a_failure_or_a_clear_error():
 )
 def test_pytorch_had_what_it_held_and_what_was_free(rest):
     failure = parse_log(f"{TORCH} 2.00 GiB{rest}")
-    assert (failure.card_bytes, failure.in_use, failure.pool) == (8 * 2**30, 5 * 2**30, 6 * 2**30 + 512 * 2**20)
+    assert (failure.usage.capacity, failure.usage.in_use, failure.pool) == (
+        8 * 2**30,
+        5 * 2**30,
+        6 * 2**30 + 512 * 2**20,
+    )

@@ -1,0 +1,1 @@
+"""How each runtime words a failed allocation. A finder takes the log as one line."""
