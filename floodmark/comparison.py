@@ -139,7 +139,8 @@ class Comparison(Result):
         from floodmark.report.page.extras import Extra
 
         first, second = self._names()
-        extras = [Extra(f"From {first} to {second}", self._sentences())]
+        verdict = {True: ": within the limit", False: ": past the limit", None: ""}[self.passes]
+        extras = [Extra(f"From {first} to {second}{verdict}", self._sentences(), passes=self.passes)]
         if count := len(self._layers):
             changed = f"{count:,} {'layer holds' if count == 1 else 'layers hold'} more or less than before."
             extras.append(Extra(_LAYERS, [changed], *self._table(), is_detail=True))

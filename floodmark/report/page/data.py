@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from floodmark.analysis import Analysis
-from floodmark.analyzer.graph.ops import CATEGORIES
+from floodmark.analyzer.graph.ops import CATEGORIES, Category
 from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.explain.live import Held, group_key, kept_for, why_spent_ones_stay, written_out_layers
@@ -16,7 +16,8 @@ from floodmark.report.recording import op_rows, peak_row
 from floodmark.report.terminal import plain
 from floodmark.report.verdict import in_order
 
-_BOTTOM_UP = sorted(CATEGORIES, key=lambda category: category != "dataset")  # what stays lies beneath what changes
+_LASTING: tuple[Category, ...] = ("dataset", "weights", "optimizer_state", "cache")  # they lie beneath what changes
+_BOTTOM_UP = list(dict.fromkeys((*_LASTING, *CATEGORIES)))
 _DEVICE_SIZES = ("peak_bytes", "allocator_bytes", "reserve_bytes", "required_bytes", "capacity_bytes")
 
 

@@ -13,7 +13,7 @@ from floodmark.report.verdict import CANNOT_TELL
 
 VERDICT_CLASSES = {True: "fits", False: "overflows", CANNOT_TELL: "untold", None: "unjudged"}
 _ANSWERS = ("fits", "change", "needs")  # columns that come right after the first
-_MOST_COLUMNS = 3  # that a phone shows side by side
+_PHONE_WIDTH = 44  # in characters: a table that is wider is laid out anew there
 _LEFT, _TOP, _WIDTH, _HEIGHT = 76, 12, 360, 150  # of the curve's area
 
 
@@ -35,6 +35,7 @@ class Extra:
     offers: Sequence[Offer] = ()
     curve: Sequence[tuple[int, float]] = ()  # bytes, and a ratio of times
     curve_title: str = ""
+    passes: bool | None = None  # colours the title
     is_detail: bool = False  # it goes under the timeline; an answer goes above
 
     def html(self) -> str:
@@ -45,7 +46,8 @@ class Extra:
             curve = f"<h3>{text(self.curve_title)}</h3>{''.join(_curve(self.curve))}"
             parts = [f'<div class="beside"><div>{"".join(parts)}</div><div>{curve}</div></div>']
         kind = "extra" if self.is_detail else "extra answer"
-        return f'<section class="{kind}"><h2>{text(self.title)}</h2>\n{"".join(parts)}</section>'
+        title = f'<h2 class="{VERDICT_CLASSES[self.passes]}">{text(self.title)}</h2>'
+        return f'<section class="{kind}">{title}\n{"".join(parts)}</section>'
 
     def _table(self) -> str:
         names = [column.lstrip(">") for column in self.columns]
@@ -60,7 +62,10 @@ class Extra:
         marks = {self.marked: ' aria-current="true"'}
         rows = "".join(f"<tr{marks.get(at, '')}>{cells(row)}</tr>" for at, row in enumerate(self.rows))
         head = "".join(f"<th{kinds[at]}>{text(titles[at])}</th>" for at in order)
-        kind = "sheet wide" if len(names) > _MOST_COLUMNS else "sheet"
+        widths = (
+            max(len(name.partition(" ")[0]), *(len(row[at]) for row in self.rows)) for at, name in enumerate(names)
+        )
+        kind = "sheet wide" if sum(width + 2 for width in widths) > _PHONE_WIDTH else "sheet"
         table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
         return f'<div class="{kind}" tabindex="0">{table}</div>'
 

@@ -55,8 +55,9 @@ class Lanes {
   /** The label has a line of its own, so it is whole however short the loop is. */
   loop({ layer, timesteps, bytes_per_step: size, steps }) {
     const [count, each] = [BigInt(timesteps), BigInt(size)];
-    const kept = each ? `, each keeps ${formatBytes(each)}` : "";
-    const label = element("button", { class: "link", title: "Zoom to its ops" }, `${layer}: ${counted(count, "timestep")}${kept}`);
+    const kept = each ? [", ", element("span", {}, `each keeps ${formatBytes(each)}`)] : [];
+    const title = `${layer}: ${counted(count, "timestep")}`;
+    const label = element("button", { class: "link", title: "Zoom to its ops" }, title, ...kept);
     label.addEventListener("click", () => this.view.show(steps[0] - 1, steps.at(-1) - steps[0] + 3));
     return element("div", { class: "loop" }, this.marked("timesteps", "loop", "accent", steps), label);
   }

@@ -12,7 +12,10 @@ class Skyline {
     if (end <= low || high <= start) return 0;
     if (start <= low && high <= end) return this.highest[node];
     const middle = (low + high) >> 1;
-    const [left, right] = [this.over(start, end, 2 * node, low, middle), this.over(start, end, 2 * node + 1, middle, high)];
+    const [left, right] = [
+      this.over(start, end, 2 * node, low, middle),
+      this.over(start, end, 2 * node + 1, middle, high),
+    ];
     return Math.max(this.floor[node], left, right);
   }
 
@@ -86,7 +89,9 @@ class Lifetimes {
   open() {
     const { device, stage } = this.view;
     const isConstant = ({ start, end, retained }) => end - start === stage.length && !retained;
-    const changing = device.tensors.filter((tensor) => tensor.bytes && tensor.end > tensor.start && !isConstant(tensor));
+    const changing = device.tensors.filter(
+      (tensor) => tensor.bytes && tensor.end > tensor.start && !isConstant(tensor),
+    );
     this.bars = stage.peak_only ? [] : piled(changing, device);
     this.section.hidden = !this.bars.length;
     const constant = sumOf(device.tensors.filter(isConstant), ({ bytes }) => bytes);
@@ -101,7 +106,10 @@ class Lifetimes {
       const color = barColor(tensor);
       sizes.set(color, (sizes.get(color) ?? 0n) + (isAlive(tensor, this.view.step) ? tensor.bytes : 0n));
     }
-    const names = { retained: "kept for the backward pass", ...(sizes.has("retained") && { activations: "other activations" }) };
+    const names = {
+      retained: "kept for the backward pass",
+      ...(sizes.has("retained") && { activations: "other activations" }),
+    };
     const entries = [...sizes].sort(([a], [b]) => (b === "retained") - (a === "retained"));
     this.legend.replaceChildren(
       element("span", {}, `At op ${digits.format(this.view.step + 1)}:`),
@@ -150,7 +158,12 @@ class Lifetimes {
     this.frame.hidden = !bar;
     if (!bar) return { step: this.plot.stepAt(x), tip: [] };
     const { tensor, left, right, upper, lower } = bar;
-    styled(this.frame, { left: `${left}px`, top: `${upper}px`, width: `${right - left}px`, height: `${lower - upper}px` });
+    styled(this.frame, {
+      left: `${left}px`,
+      top: `${upper}px`,
+      width: `${right - left}px`,
+      height: `${lower - upper}px`,
+    });
     const tip = [
       element("p", { class: "title" }, makerOf(tensor)),
       tipLine(shapeText(tensor), formatBytes(tensor.bytes), barColor(tensor)),

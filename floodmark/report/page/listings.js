@@ -37,7 +37,10 @@ function listAlive(view) {
     const inside = within(stage, module);
     byId("tensors").querySelector("h3").textContent = `Tensors${module ? ` of ${fullName(stage, module)}` : ""}`;
     byId("all-layers").hidden = !module;
-    table.show(held.filter((tensor) => inside[tensor.module]), held.length ? "It holds nothing here." : whenEmpty);
+    table.show(
+      held.filter((tensor) => inside[tensor.module]),
+      held.length ? "It holds nothing here." : whenEmpty,
+    );
   });
   byId("all-layers").addEventListener("click", () => view.set({ module: 0 }));
 }
@@ -92,7 +95,10 @@ function listOps(view) {
     const { device, stage } = view;
     byId("ops").hidden = !stage.ops.length;
     byId("ops").querySelector("h2").textContent = `Ops ${device.kind === "gpu" ? "on the GPU" : "on the host"}`;
-    table.show(stage.ops.filter((op) => op.device === device.kind), "No op runs here.");
+    table.show(
+      stage.ops.filter((op) => op.device === device.kind),
+      "No op runs here.",
+    );
   });
   view.on(["device", "step"], () => table.mark(view.stage.ops[view.step]));
 }

@@ -10,6 +10,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from floodmark.analysis import Analysis
 from floodmark.analyzer.collector import collector_paused
 from floodmark.analyzer.units import format_bytes
@@ -78,7 +80,8 @@ def _stages(record: Record, analysis: Analysis | None) -> Iterator[_Stage]:
     yield _Stage(record.stage or 0, record, analysis)
     for outcome in analysis.stages if analysis else ():
         if outcome.number != record.stage:
-            yield _Stage(outcome.number, record_of(outcome.analysis, False, False), outcome.analysis)
+            own = replace(record_of(outcome.analysis, False, False), stages=record.stages, stage=outcome.number)
+            yield _Stage(outcome.number, own, outcome.analysis)
 
 
 def _lead(record: Record, gaps: list[str]) -> str:

@@ -94,7 +94,10 @@ class Plot {
     if (event.ctrlKey || event.metaKey) {
       if (down) view.zoom(2 ** (clamp(down, -50, 50) / 100), this.place(event).x / area.clientWidth);
     } else if (Math.abs(across) > Math.abs(down) && view.span < view.stage.length) {
-      view.show(view.from + Math.sign(across) * Math.ceil((Math.abs(across) / area.clientWidth) * view.span), view.span);
+      view.show(
+        view.from + Math.sign(across) * Math.ceil((Math.abs(across) / area.clientWidth) * view.span),
+        view.span,
+      );
     } else {
       return;
     }
@@ -143,4 +146,9 @@ class Plot {
 }
 
 const tipLine = (label, value, color) =>
-  element("p", { class: "pairing" }, element("span", {}, ...(color ? [swatch(color)] : []), label), element("b", {}, value));
+  element(
+    "p",
+    { class: "pairing" },
+    element("span", {}, ...(color ? [swatch(color)] : []), label),
+    element("b", {}, value),
+  );

@@ -6,7 +6,14 @@ const collator = new Intl.Collator("en", { numeric: true });
 
 // A column has a title, the key that it sorts by, a cell's content and its least width in pixels. Where the table is
 // too narrow for all, those of the highest rank are left out: no figure is ever cut or off the screen.
-const textColumn = (title, key, rank, more) => ({ title, key, rank, cell: (row) => [row[key]], width: NAME_WIDTH, ...more });
+const textColumn = (title, key, rank, more) => ({
+  title,
+  key,
+  rank,
+  cell: (row) => [row[key]],
+  width: NAME_WIDTH,
+  ...more,
+});
 // The end of a path tells most, so its start is what gets cut.
 const pathColumn = (title, key, rank) =>
   textColumn(title, key, rank, { cell: (row) => [element("bdi", { dir: "ltr" }, row[key])], isPath: true });
@@ -73,10 +80,12 @@ class Table {
     let room = this.scroller.clientWidth;
     if (!room || !this.wanted) return;
     const widths = new Map();
-    const lack = (column, most = Infinity) => Math.max(0, Math.min(this.wanted.get(column) ?? 0, most) - widths.get(column));
+    const lack = (column, most = Infinity) =>
+      Math.max(0, Math.min(this.wanted.get(column) ?? 0, most) - widths.get(column));
     for (const column of this.columns.toSorted((a, b) => a.rank - b.rank)) {
       const least = Math.min(column.width, Math.max(this.wanted.get(column) ?? Infinity, 76));
-      const reserved = column.rank > LAST_NEEDED ? [...widths.keys()].reduce((sum, x) => sum + lack(x, EASY_NAME), 0) : 0;
+      const reserved =
+        column.rank > LAST_NEEDED ? [...widths.keys()].reduce((sum, x) => sum + lack(x, EASY_NAME), 0) : 0;
       if (least + reserved > room && widths.size > 1) break;
       widths.set(column, least);
       room -= least;
@@ -89,7 +98,9 @@ class Table {
     });
     for (const column of names) widths.set(column, widths.get(column) + room / names.length);
     this.fitting = this.columns.filter((column) => widths.has(column));
-    const headers = this.fitting.map((column) => styled(this.headers.get(column), { width: `${widths.get(column)}px` }));
+    const headers = this.fitting.map((column) =>
+      styled(this.headers.get(column), { width: `${widths.get(column)}px` }),
+    );
     if (headers.length !== this.head.children.length || headers.some((cell) => !cell.isConnected)) {
       this.head.replaceChildren(...headers);
     }
@@ -134,7 +145,9 @@ class Table {
     this.pick?.(row);
     if (!this.sorted) return;
     const facts = this.columns.map((column) => [column.title, this.textOf(column, row)]).filter(([, text]) => text);
-    this.detail.replaceChildren(...facts.map(([title, text]) => element("span", {}, `${title} `, element("b", {}, text))));
+    this.detail.replaceChildren(
+      ...facts.map(([title, text]) => element("span", {}, `${title} `, element("b", {}, text))),
+    );
   }
 
   /** Highlights a row, and scrolls the table so that it shows. */

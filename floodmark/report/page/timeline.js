@@ -85,7 +85,9 @@ class Timeline {
       { kind: "needed", size: device.required_bytes },
       { kind: "capacity", size: device.capacity_bytes },
     ].filter(({ size }) => size !== undefined && this.isWhole);
-    const onScale = levels.filter(({ size }) => size <= FARTHEST_LEVEL * highest);
+    const near = levels.filter(({ size }) => size <= FARTHEST_LEVEL * highest);
+    // Where the two lines are close, which one is higher is the verdict: both show, or neither.
+    const onScale = levels.filter(({ size }) => near.some((other) => 2n * size <= 3n * other.size));
     this.top = (onScale.map(({ size }) => size).reduce(larger, highest) * 112n) / 100n + 1n;
     const beyond = levels.filter((level) => !onScale.includes(level));
     this.plot.marks.replaceChildren(...this.ticks(), ...this.levelLines(onScale, beyond), ...this.stem());
@@ -94,7 +96,11 @@ class Timeline {
     this.drawLine(paint, earlier, "earlier");
     if (this.outline) {
       const { totals } = this.outline;
-      this.drawLine(paint, columnsOf(totals, from, span, this.columns.length).map((step) => totals[step]), "ink");
+      this.drawLine(
+        paint,
+        columnsOf(totals, from, span, this.columns.length).map((step) => totals[step]),
+        "ink",
+      );
     }
     this.placeFlag();
   }
@@ -118,7 +124,10 @@ class Timeline {
       const y = (1 - ratio(size, this.top)) * height;
       for (const edge of [index, index + 1]) context.lineTo((edge * width) / sizes.length, y);
     });
-    for (const [name, thickness] of [["paper", 3.5], [ink, 2]]) {
+    for (const [name, thickness] of [
+      ["paper", 3.5],
+      [ink, 2],
+    ]) {
       Object.assign(context, { strokeStyle: color(name), lineWidth: thickness * scale, lineJoin: "round" });
       context.stroke();
     }
@@ -200,7 +209,8 @@ class Timeline {
       tipLine(step === device.peak_step ? "Alive, the peak" : "Alive", formatBytes(device.totals[step])),
       ...parts.map(([category, sizes]) => tipLine(spaced(category), formatBytes(sizes[step]), category)),
     ];
-    if (device.earlier) tip.push(tipLine("before, as far in", formatBytes(this.earlierDuring(step, step + 1)), "earlier"));
+    if (device.earlier)
+      tip.push(tipLine("before, as far in", formatBytes(this.earlierDuring(step, step + 1)), "earlier"));
     if (this.outline) tip.push(tipLine(this.outline.name, formatBytes(this.outline.totals[step]), "ink"));
     return { step, tip };
   }
@@ -216,7 +226,9 @@ function zoomTools(section, view) {
     const columns = columnsOf(totals, 0, totals.length, Math.min(totals.length, width));
     const x = (index) => Math.round((index * width) / columns.length);
     context.fillStyle = color("overhead");
-    columns.forEach((step, at) => context.fillRect(x(at), height, x(at + 1) - x(at), -height * ratio(totals[step], peak)));
+    columns.forEach((step, at) =>
+      context.fillRect(x(at), height, x(at + 1) - x(at), -height * ratio(totals[step], peak)),
+    );
   };
   const pan = (event) => {
     const { left, width } = box.getBoundingClientRect();

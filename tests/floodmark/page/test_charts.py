@@ -128,6 +128,18 @@ def test_the_wheel_zooms_only_with_control(chromium):
         assert each(chromium, "#zoom-reset", "node.disabled") == [is_whole]
 
 
+def test_a_finger_chooses_by_a_tap_and_zooms_by_a_drag(chromium):
+    chromium.open(flat(100, {}).to_html(), width=390)
+    chart = box(chromium, CHART)
+    for shares in ([0.505], [0.205, 0.3, 0.395]):
+        first, *rest = ([{"x": chart["x"] + share * chart["width"], "y": chart["y"] + 50}] for share in shares)
+        for kind, points in [("touchStart", first), *(("touchMove", points) for points in rest), ("touchEnd", [])]:
+            chromium.call("Input.dispatchTouchEvent", type=kind, touchPoints=points)
+        chromium.settle()
+    assert chosen(chromium) == 51
+    assert 21 <= min(axis(chromium)) <= max(axis(chromium)) <= 40
+
+
 def test_each_phase_has_a_lane_marked_where_its_ops_run(browser):
     graph, layers = two_layers()
     graph.ops[0].phase = "update"

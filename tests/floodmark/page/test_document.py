@@ -1,6 +1,7 @@
 """The page as a whole: its words, stages and answers, and what it may and may not do."""
 
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -9,8 +10,11 @@ import pytest
 
 import floodmark
 from floodmark import Report
+from floodmark.analysis import StageOutcome
 from floodmark.analyzer.graph.ops import Graph
+from floodmark.analyzer.hardware.devices import GPU
 from floodmark.analyzer.units import MIB, format_bytes
+from floodmark.frontends.source import Place, Stage
 from floodmark.report.page.extras import Extra, Offer
 from floodmark.report.verdict import headline
 from tests.floodmark.page.reading import CHART, box, color_of, colors, column, each, height_of, shown
@@ -51,6 +55,21 @@ def test_each_stage_is_in_the_file_as_its_own_report_has_it(browser, tmp_path):
     assert each(browser, ".sheet th")[:3] == ["Stage", "Fits", "Needs"]
     assert max(each(browser, ".sheet td", "node.getBoundingClientRect().right")) <= 340
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_many_stages_are_chosen_from_a_list_and_the_device_stays(browser):
+    outcomes = []
+    for number in range(1, 7):
+        own, stage = report_of(*two_layers(number * MIB))._analysis, Stage("training", Place("a.py", number), 1, "fit")
+        own = replace(own, settings=own.settings.having(stage=number))
+        outcomes.append(StageOutcome(number, stage, 1, own.peak, own.required(GPU), own.fits, own.verdict, own))
+    browser.open(Report(replace(own, stages=tuple(outcomes))).to_html())
+    assert each(browser, "option:checked") == ["6. training, line 6: needs 250.0 MiB, does not fit"]
+    browser.click("#devices [value=cpu]")
+    browser.evaluate("document.querySelector('select').focus()")
+    browser.type("2")
+    assert each(browser, "#alive h2") == ["2.0 MiB alive in the host's RAM at the peak"]
+    assert "a.py:2" in shown(browser, ".subject")[0]
 
 
 def test_the_first_change_is_open_and_its_code_can_be_copied(browser):
