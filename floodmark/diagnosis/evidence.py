@@ -101,7 +101,7 @@ def _of_card(failure: Failure) -> Iterator[str]:
             yield _shares(f"{owner} has {format_bytes(usage.capacity)}", parts)
         elif parts:
             yield words.capital(f"{words.listed(parts)}.")
-    if usage.largest_block is not None and usage.largest_block < (failure.request.size or 0):
+    if usage.largest_block is not None and usage.largest_block < (usage.free or failure.request.size or 0):
         yield f"The largest block to be had is {format_bytes(usage.largest_block)}."
 
 
@@ -162,6 +162,8 @@ def _meaning(failure: Failure, device: Device, reason: Reason | None) -> Iterato
         yield "Metal, Apple's GPU interface, limits the size of one buffer."
     elif reason == "request_too_large" and device.is_gpu and (failure.request.size or 0) > BEYOND_ANY_CARD:
         yield "No card is that large."
+    elif reason == "request_too_large" and failure.kind == "torch" and device.is_gpu and not failure.activity:
+        yield "It is one tensor, or the workspace (temporary memory) of one op, such as a convolution."
     elif reason == "killed" and failure.in_worker:
         yield "It was a worker of a DataLoader. Each holds batches, and over time its own copy of the data set's lists."
     is_of_last_frames = failure.framework in ("torch", "onnxruntime") or failure.activity == "convolution"

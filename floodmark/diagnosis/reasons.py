@@ -65,6 +65,8 @@ def reason_for(failure: Failure, device: Device) -> Reason | None:
         return "limit" if failure.limit else "small_share" if _is_starved(failure) else None
     if _is_padding(failure):
         return "padding"
+    if failure.vendor == "tpu" and failure.program and not failure.space:
+        return "full"  # the size is that of the whole step
     if failure.limit == "Metal" or size > (usage.capacity or (BEYOND_ANY_CARD if device.is_gpu else _BEYOND_ANY_RAM)):
         return "request_too_large"
     if failure.limit:

@@ -50,7 +50,8 @@ _WORKSPACE: _ByFramework = {
     "torch": "Run the convolution on a part of the batch at a time, or set torch.backends.cudnn.benchmark = True, "
     "which skips algorithms that do not fit. A newer PyTorch may choose better.",
     "onnxruntime": "Set cudnn_conv_use_max_workspace to 0, and cudnn_conv_algo_search to HEURISTIC.",
-    None: "Set TF_CUDNN_WORKSPACE_LIMIT_IN_MB, or lower the batch size.",
+    "tensorflow": "Set TF_CUDNN_WORKSPACE_LIMIT_IN_MB, or lower the batch size.",
+    None: "Run the convolution on a part of the batch at a time.",
 }
 _MORE_RAM: dict[Platform | None, str] = {
     "slurm": "Ask for more with #SBATCH --mem. sacct -o MaxRSS,ReqMem shows what the job used.",
@@ -154,7 +155,9 @@ def _for_card(failure: Failure, finding: Finding) -> Iterator[str]:
 
 def _for_the_program(failure: Failure, reason: Reason | None, others: str) -> Iterator[str]:
     yield _less(failure)
-    if reason == "request_too_large":
+    if failure.activity == "convolution" and reason in ("request_too_large", None) and failure.request.size:
+        yield f"If the request is far larger than the result, it is the workspace. {_pick(_WORKSPACE, failure)}"
+    elif reason == "request_too_large":
         yield "If the size surprises you, check the shapes at that line: it may be an unintended broadcast."
     elif failure.kind == "torch" and is_in_pieces(failure.request.size or 0, failure.usage, _NOTICEABLE):
         yield f"The unused memory would have sufficed, but for fragmentation. {_against_fragmentation(failure)}"

@@ -87,11 +87,15 @@ def _counts(row: Row, widths: list[int], total: int) -> set[int] | None:
 
 def _formulas(row: Row, name: str, before: int, width: int) -> list[int]:
     """For an input of the width `before`."""
-    if name == "Dense" or row.type.startswith("ReversibleEmb"):
+    if name in ("Dense", "TimeDistributed") or row.type.startswith("ReversibleEmb"):
         return [(before + bias) * width for bias in (0, 1)]
     if name in RECURRENT:
         gates, biases = RECURRENT[name]
         return [gates * width * (before + width + bias) for bias in biases]
+    if name == "Bidirectional":
+        return [2 * count for inner in RECURRENT for count in _formulas(row, inner, before, width // 2)]
+    if name == "MultiHeadAttention":  # its heads together are as wide as its output, or each of them is
+        return [heads * width * (4 * width + 3 * bias) + bias * width for heads in range(1, 17) for bias in (0, 1)]
     if name.startswith("Conv") and "LSTM" not in name:
         rank = len(row.shapes[0]) - 1
         return [(side**rank * before + bias) * width for side in USUAL_KERNELS for bias in (0, 1)]

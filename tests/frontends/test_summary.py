@@ -124,7 +124,11 @@ def wide_convolutions():
 
 
 def wide_sequences():
-    stack = [layers.Embedding(50_257, 768), layers.LSTM(1024, return_sequences=True), layers.GRU(2048)]
+    stack = [
+        layers.Embedding(50_257, 768),
+        layers.LSTM(1024, return_sequences=True),
+        layers.Bidirectional(layers.GRU(2048)),
+    ]
     return chain((9,), *stack, layers.Dense(50_257), dtype="int32")
 
 

@@ -28,6 +28,7 @@ def request(flat: str) -> Failure | None:
         return Failure("allocator", Request(int(found[1])), GPU, usage=Usage(int(found[2])), space="shared memory")
     others = (
         rf"Error allocating {SIZE} of device memory",  # Theano, under Keras 1
+        rf"out of memory to allocate {SIZE} \(total",  # CuPy, before 7
         rf"Cannot allocate {SIZE} memory on GPU",  # Paddle
         rf"allocating {SIZE} on device \d+: cudaMalloc failed",  # llama.cpp
         rf"Requested amount of GPU memory \({SIZE}\) could not be allocated",  # TensorRT

@@ -81,7 +81,8 @@ def _on_mps(flat: str) -> Failure | None:
 
 def _on_card(flat: str) -> Failure | None:
     opening = r"(?:(CUDA|HIP|XPU) out of memory\.|block with size larger than (\d{1,3})GB!)"
-    if not (found := re.search(rf"{opening} Tried to allocate (?:more than )?{SIZE}", flat)):
+    found = re.search(rf"{opening} Tried to allocate (?:more than )?{SIZE}", flat)
+    if not (found := found or re.search(rf"()()Tried to allocate {SIZE}(?=\.? \(?GPU \d)", flat)):  # pasted in part
         return None
     rest, request = after(found).partition("Tried to allocate")[0], sized(found[3], found[4])
     in_use = size_in(rest, "{} (?:is allocated by PyTorch|already allocated)")
@@ -100,8 +101,8 @@ def _on_card(flat: str) -> Failure | None:
     if usage.process is not None and not (in_use or 0) <= usage.process <= 2 * (usage.capacity or 0):
         usage = replace(usage, process=None)  # where the driver cannot tell, it is 0 or 2^64
     request = replace(request, slack=request.slack + 2 * MIB)  # it asks the driver for whole multiples of that
-    is_rocm = "HIP_ALLOC_CONF" in squeezed(rest)
-    return replace(_failure(found, request, usage), vendor="amd" if is_rocm else _VENDORS.get(found[1], "intel"))
+    vendor: Vendor | None = "intel" if found[2] else "amd" if "HIP_ALLOC" in squeezed(rest) else _VENDORS.get(found[1])
+    return replace(_failure(found, request, usage), vendor=vendor)
 
 
 def _of_the_driver_s_pool(flat: str) -> Failure | None:

@@ -27,6 +27,15 @@ def on_tpu(flat: str) -> Failure | None:
         space = "" if found[1].lower() == "hbm" else found[1]
         usage, program = Usage(capacity=size_in(rest, "^ of {}")), replace(program, buffers=_buffers(flat))
         return Failure("xla", request, GPU, usage=usage, program=program, vendor="tpu", space=space)
+    parts = (
+        size_in(flat, "TensorCore Hbm usage:? {}", r"required for HLO temporaries \({}"),
+        size_in(flat, "SparseCore Hbm usage:? {}"),
+    )
+    if need := sum(filter(None, parts)):
+        usage = Usage(size_in(flat, "exceeding available bytes: {}", r"exceeds available HBM \({}"))
+        return Failure(
+            "xla", Request(need), GPU, usage=usage, program=Program(need, buffers=_buffers(flat)), vendor="tpu"
+        )
     if found := re.search(r"Allocation \(size=(\d{1,30})\) would exceed memory \(size=(\d{1,30})\)", flat):
         space = "vmem" if "space=vmem" in after(found, 400) else ""
         return Failure("xla", Request(int(found[1])), GPU, usage=Usage(int(found[2])), vendor="tpu", space=space)
