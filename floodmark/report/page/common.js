@@ -47,7 +47,8 @@ function legendEntry(color, label, size) {
 
 function shareText(part, whole) {
   const share = 100 * ratio(part, whole);
-  return part && share < 0.5 ? "<1%" : `${Math.round(share)}%`;
+  if (part && share < 0.5) return "<1%";
+  return part < whole && share >= 99.5 ? ">99%" : `${Math.round(share)}%`;
 }
 
 const shapeText = ({ count, dtype, shape }) => `${count > 1n ? `${digits.format(count)} x ` : ""}${dtype}${shape}`;

@@ -132,7 +132,7 @@ class Plot {
   /** Ops are numbered from 1, with a label at multiples of 1, 2 or 5 times a power of ten. */
   drawAxis() {
     const { from, to, span } = this.view;
-    const least = Math.max(1, (span * 80) / Math.max(this.area.clientWidth, 1));
+    const least = Math.max(1, (span * 64) / Math.max(this.area.clientWidth, 1));
     const power = 10 ** Math.floor(Math.log10(least));
     const spacing = [1, 2, 5, 10].map((factor) => factor * power).find((each) => each >= least);
     const labels = [element("b", {}, "op")];

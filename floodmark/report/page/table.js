@@ -150,12 +150,15 @@ class Table {
     );
   }
 
-  /** Highlights a row, and scrolls the table so that it shows. */
+  /** Highlights a row, and scrolls the table so that it shows: in the middle, if it was far off. */
   mark(row) {
     if (row !== this.current) this.detail.replaceChildren();
     this.current = row;
     const [at, { scrollTop, clientHeight }] = [this.shown.indexOf(row), this.scroller];
-    if (at >= 0) this.scroller.scrollTop = clamp(scrollTop, (at + 2) * ROW_HEIGHT - clientHeight, at * ROW_HEIGHT);
+    const [least, most] = [(at + 2) * ROW_HEIGHT - clientHeight, at * ROW_HEIGHT];
+    const nearest = clamp(scrollTop, least, most);
+    const isFar = Math.abs(nearest - scrollTop) > 2 * ROW_HEIGHT;
+    if (at >= 0) this.scroller.scrollTop = isFar ? (least + most) / 2 : nearest;
     this.draw();
   }
 

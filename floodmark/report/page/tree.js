@@ -62,7 +62,10 @@ class Tree {
     ];
     const pick = (row) => view.set({ module: row.module.index });
     this.table = new Table(byId("tree"), columns, { pick, enter: (row) => this.toggle(row) });
-    view.on(["device"], () => this.toggled.clear());
+    view.on(["device"], () => {
+      this.toggled.clear();
+      byId("tree").style.setProperty("--modules", view.stage.modules.length);
+    });
   }
 
   show(tensors, whenEmpty) {

@@ -111,7 +111,7 @@ def test_a_drag_zooms_and_the_view_follows_the_choice(browser):
     browser.click(".overview", 0.5)
     assert 440 <= axis(browser)[0] < axis(browser)[-1] <= 560
     browser.click("#zoom-reset")
-    assert axis(browser)[0] == 100
+    assert axis(browser)[0] <= 100 and axis(browser)[-1] >= 900
     browser.press("+")
     assert 450 <= axis(browser)[0] <= 500  # half of the ops, with the chosen one where it was
     browser.press("-")
