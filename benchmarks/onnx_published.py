@@ -7,6 +7,8 @@ needs a later transformers than Optimum does: run it once with each. Folders tha
 FOLDER/held_out were not looked at until the rules for loading were finished.
 """
 
+import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -28,6 +30,22 @@ def genai(precision: str, folder: Path) -> None:
     command = ["-m", "onnxruntime_genai.models.builder", "-m", SMOLLM, "-p", precision, "-e", "cpu", "-o", str(folder)]
     command += ["-c", str(folder.parent / ".cache"), "--extra_options", "hf_token=false"]
     subprocess.run([sys.executable, *command], check=True)
+
+
+def searching(name: str, folder: Path, **options: int) -> None:
+    """One of onnxruntime-genai's, with other options for its search."""
+    config = json.loads((shutil.copytree(folder.with_name(name), folder) / "genai_config.json").read_text())
+    config["search"] |= options
+    (folder / "genai_config.json").write_text(json.dumps(config))
+
+
+def with_half_logits(name: str, folder: Path) -> None:
+    """As an export for a card has them. The builder's own float16 does not run on a CPU."""
+    model = onnx.load(path := shutil.copytree(folder.with_name(name), folder) / "model.onnx", load_external_data=False)
+    next(node for node in model.graph.node if "logits" in node.output).output[0] = "wide"
+    model.graph.node.append(onnx.helper.make_node("Cast", ["wide"], ["logits"], to=onnx.TensorProto.FLOAT16))
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    onnx.save(model, path)
 
 
 def download(repository: str, file: str, folder: Path) -> None:
@@ -87,6 +105,9 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "studied/t5_merged": partial(chosen, "t5", "encoder_model decoder_model_merged"),
     "studied/t5_split": partial(chosen, "t5", "encoder_model decoder_model decoder_with_past_model"),
     "studied/smollm_genai_int4": partial(genai, "int4"),
+    "studied/smollm_genai_beams": partial(searching, "smollm_genai_int4", num_beams=4),
+    "studied/smollm_genai_chunks": partial(searching, "smollm_genai_int4", chunk_size=128),
+    "studied/smollm_genai_fp16": partial(with_half_logits, "smollm_genai_int4"),
     "studied/resnet": partial(optimum, "microsoft/resnet-50", "image-classification"),
     "studied/resnet_external": partial(external, "resnet"),
     "studied/minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),

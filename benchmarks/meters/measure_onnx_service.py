@@ -7,32 +7,38 @@ prints the sum of the workers' peak resident sizes, in which the pages of mapped
 """
 
 import json
-import multiprocessing
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measure_onnx_resident import feed, resident_peak, sessions
 
 
 def work(path: Path, dims: dict[str, int]) -> tuple[int, int]:
-    (session,), start = sessions(path, dims).values(), threading.Barrier(dims["concurrency"])
+    (session,), start, served = sessions(path, dims).values(), threading.Barrier(dims["concurrency"]), []
 
-    def serve(_: int) -> None:
+    def serve() -> None:
         inputs = feed(session, dims, {})
         for _ in range(3):
             start.wait()
-            session.run(None, inputs)
+            served.append(len(session.run(None, inputs)))
 
-    with ThreadPoolExecutor(dims["concurrency"]) as threads:
-        list(threads.map(serve, range(dims["concurrency"])))
+    threads = [threading.Thread(target=serve) for _ in range(dims["concurrency"])]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert len(served) == 3 * len(threads)
     return resident_peak(), 1024 * int(Path("/proc/self/status").read_text().partition("RssFile:")[2].split()[0])
+
+
+def of_all(workers: int) -> dict[str, int]:
+    import subprocess  # which a worker does without, since an import takes RAM
+
+    command = [sys.executable, *sys.argv, "workers=0"]
+    peaks, files = zip(*(json.loads(subprocess.check_output(command)) for _ in range(workers)), strict=True)
+    return {"bytes": sum(peaks) - sum(files) + max(files), "mapped": max(files)}
 
 
 if __name__ == "__main__":
     sizes = {name: int(size) for name, size in (word.rsplit("=", 1) for word in sys.argv[2:])}
-    sizes = {"concurrency": 1, "workers": 1, "batch_size": sizes.get("batch", 1)} | sizes
-    with multiprocessing.get_context("spawn").Pool(sizes["workers"], maxtasksperchild=1) as workers:
-        peaks, files = zip(*workers.starmap(work, [(Path(sys.argv[1]), sizes)] * sizes["workers"], 1), strict=True)
-    print(json.dumps({"bytes": sum(peaks) - sum(files) + max(files), "mapped": max(files)}))
+    sizes = {"concurrency": 1, "workers": 1, "batch": 1, "batch_size": sizes.get("batch", 1)} | sizes
+    print(json.dumps(of_all(sizes["workers"]) if sizes["workers"] else work(Path(sys.argv[1]), sizes)))

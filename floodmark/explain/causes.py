@@ -210,6 +210,8 @@ def _sequences(live: LiveSet) -> Iterator[str]:
 
 
 def _timesteps(live: LiveSet) -> Iterator[str]:
+    if live.axes.step.origin.framework == "onnx" and not any(op.body for op in live.axes.step.graph.ops):
+        return  # its like tensors are those of several requests
     states = live.where(lambda item: is_timesteps(item) and not live.layer(item.layer).wraps)
     stacked = live.where(lambda item: _is_stack_of_weights(live, item))
     if live.share(stacked) >= CULPRIT:

@@ -8,7 +8,6 @@ import keras
 from keras import tree
 
 from floodmark.analyzer.errors import FloodmarkError
-from floodmark.analyzer.graph.gaps import Gap
 from floodmark.analyzer.graph.ops import Shape
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.settings import Settings
@@ -69,13 +68,6 @@ def trace_generation(built: Built, inputs: Any, settings: Settings) -> Step:
     step.tokens.prompt, step.tokens.new_tokens, step.tokens.positions_used = prompt, new_tokens, length
     step.tokens.cache_bytes_per_token = sum(byte_size(x.shape, x.dtype) // (x.shape[0] * length) for x in caches)
     step.assumptions.append("KerasHub allocates the cache for the full length at once, and prefills all of that.")
-    if keras_backend().is_eager:
-        reason = (
-            "On PyTorch, Keras leaves some tensors for Python's collector to free, so a real prefill may hold one or "
-            "two of its large tensors more. Keep that much to spare."
-        )
-        largest = max(y.nbytes for op in step.graph.walk() for y in op.outputs)
-        step.gaps.append(Gap("unmodelled", reason, most=2 * largest))
     return step
 
 

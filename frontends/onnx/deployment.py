@@ -33,6 +33,7 @@ class Deployment:
     is_genai: bool = False  # it is run by onnxruntime-genai
     shares_buffer: bool = False  # past and present are one buffer, allocated ahead
     default_length: int = 0  # of that buffer, unless the caller sets max_length
+    head_size: int = 1  # where the config tells it
     beams: int = 1
     chunk: int = 0  # the tokens of the prompt that go through at a time
     gaps: list[Gap] = field(default_factory=list)
@@ -58,6 +59,7 @@ def deployment_at(path: Path) -> Deployment:
     if set(named) & set(found.paths):
         found.is_genai, found.shares_buffer = True, search.get("past_present_share_buffer") is True
         found.beams, found.chunk = _count(search, "num_beams") or 1, _count(search, "chunk_size")
+        found.head_size = _count({"size": next(_values_under("head_size", model), 0)}, "size") or 1
         found.shares_buffer &= found.beams == 1 or model.get("type") == "whisper"
         for key in (x for x, usual in _NOT_MODELLED.items() if any(y and y != usual for y in _values_under(x, genai))):
             problem = f"genai_config.json sets {key}, which changes its memory and is not modelled."

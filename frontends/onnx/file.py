@@ -48,7 +48,8 @@ class Run:
 class OnnxFile:
     """Between reading the model and sizing it, the runtime's passes rewrite it, as Grappler does a traced step."""
 
-    def __init__(self, model: Path | onnx.ModelProto) -> None:
+    def __init__(self, model: Path | onnx.ModelProto, head_size: int = 1) -> None:
+        self._head_size = head_size
         if isinstance(model, Path):
             self.name, self.model = model.name, parse(read_structure(model), model.absolute().parent.resolve())
         else:
@@ -80,7 +81,7 @@ class OnnxFile:
                 self.as_stored, bind_inputs(self.model, Settings().having(dims={**dims, **chosen}), Lengths())
             )
 
-        return tie_lengths(self.model, self.caches, bool(self.switch), probe)
+        return tie_lengths(self.model, self.caches, bool(self.switch), probe, self._head_size)
 
     def run(self, settings: Settings, passes: Passes) -> Run:
         program = self.program(passes, settings)

@@ -95,7 +95,9 @@ class Generation:
     def _decode(self, presents: list[Tensor]) -> None:
         for step in sorted({0, self.new_tokens - 1}):
             run = self._sized(self.decoder, self.start + step, 1)
-            if step > 1 and not self.shares:
+            if self.deployment.beams > 1 and not self.shares:  # each takes a copy of the cache that it goes on from
+                given = self._pasts(run, presents, f"decode {step + 1:,}/beams")
+            elif step > 1 and not self.shares:
                 given = self._pasts(run, presents, "decode/earlier steps")
             else:
                 given = {cache.past: x for cache, x in zip(self.decoder.caches, presents, strict=True)}
@@ -124,6 +126,7 @@ class Generation:
             self.runs.graph.inputs += pasts.values()
         else:
             attrs, role = {"session": self.decoder.name}, "decode" if earlier else None
+            attrs |= {"allocator": "malloc"} if self.deployment.is_genai else {}
             self.runs.append(Op(label, UNTYPED, earlier, list(pasts.values()), attrs=attrs, role=role))  # type: ignore[arg-type]
         return pasts
 
@@ -134,10 +137,13 @@ class Generation:
     def _add(self, run: Run, label: str, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         outputs = self.runs.add(run, label, given, None if label == "prefill" else "decode")
         scores = [x for x in outputs.values() if x.category != "cache"][:1]
-        # onnxruntime-genai copies half-width logits to float32 whole, and then picks the last token's (logits.cpp).
-        half = (x for x in scores if self.deployment.is_genai and x.dtype in ("float16", "bfloat16"))
+        # onnxruntime-genai allocates all half-width logits again in float32 (logits.cpp). It never writes them, so
+        # they take a card's memory, and no RAM.
+        is_widened = self.deployment.is_genai and self.runs.settings.card
+        half = (x for x in scores if is_widened and x.dtype in ("float16", "bfloat16"))
         wide = [Tensor(f"{x.name} in float32", x.shape, "float32") for x in half]
-        self.runs.append(Op(f"{label}/sample", "Sample", scores, wide, role=self.runs.graph.ops[-1].role))
+        attrs, role = {"has_cuda_kernel": self.deployment.is_genai}, self.runs.graph.ops[-1].role
+        self.runs.append(Op(f"{label}/sample", "Sample", scores, wide, attrs=attrs, role=role))
         return outputs
 
 

@@ -44,7 +44,7 @@ class OnnxSource(Source):
     @collector_paused()
     def __init__(self, model: Path | onnx.ModelProto, passes_for: PassesFor) -> None:
         self.deployment = deployment_at(model) if isinstance(model, Path) else Deployment([])
-        self.files = [OnnxFile(path) for path in self.deployment.paths] or [OnnxFile(model)]
+        self.files = [OnnxFile(x, self.deployment.head_size) for x in self.deployment.paths] or [OnnxFile(model)]
         if len({path.parent for path in self.deployment.paths}) > 1:  # each is a model.onnx in a folder of its own
             for file, path in zip(self.files, self.deployment.paths, strict=True):
                 file.name = f"{path.parent.name}_{path.name}".replace("_model", "", 1)

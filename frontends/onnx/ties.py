@@ -21,7 +21,8 @@ _MOST_OPEN = 4
 _HINTS = {"total": r"total|past|mask|kv", "other": r"encoder|cross|image|audio|source"}
 
 
-def tie_lengths(model: Model, caches: Sequence[Cache], has_switch: bool, probe: Probe) -> Lengths:
+def tie_lengths(model: Model, caches: Sequence[Cache], has_switch: bool, probe: Probe, head_size: int) -> Lengths:
+    """`head_size` is tried for a cache's open last axis."""
     axes = declared_axes(model)
     batch, fixed = batch_names(axes), _fixed_by_weights(model, axes)
     if not caches:
@@ -34,7 +35,7 @@ def tie_lengths(model: Model, caches: Sequence[Cache], has_switch: bool, probe: 
     length = stored if isinstance(stored, int) else _PAST
     for new, roles in _guesses(rest if len(rest) <= _MOST_OPEN else []):
         sizes = {"new": new, "total": length + new * first.grows, "other": _OTHER}
-        dims = dict.fromkeys(every, 1) | fixed | dict.fromkeys(past, _PAST)
+        dims = dict.fromkeys(every, 1) | dict.fromkeys(widths[-1:], head_size) | fixed | dict.fromkeys(past, _PAST)
         try:
             shapes = probe(dims | {name: sizes[role] for name, role in roles.items()})
         except FloodmarkError:

@@ -1,8 +1,13 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from floodmark.analyzer.graph.ops import Tensor
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.hardware.devices import GPU, Card
 from floodmark.analyzer.runtimes.xla import Xla
+from floodmark.analyzer.runtimes.xla.heap import block_bytes
+from floodmark.analyzer.schedule.timeline import Lifetime
 from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import GIB
 from tests.analyzer.test_xla import ONE, Trace
@@ -59,3 +64,23 @@ def test_a_step_that_fits_only_as_it_was_written_does_not_fit(monkeypatch):
     short = execute("Tanh", int(4.75 * ONE))
     assert short.recomputed_bytes == ONE
     assert short.demands[GPU].allocator == written + written // 10
+
+
+def lives(*spans):
+    return [
+        Lifetime(Tensor("x", (size,), "uint8"), None, n, a, b, size, 1, GPU, "scratch")
+        for n, (a, b, size) in enumerate(spans)
+    ]
+
+
+def test_the_block_has_the_holes_that_largest_first_leaves():
+    # The two of 4 both lie at 0. Each of 3 meets one of them, and the other of 3: so 4 + 3 + 3, where 7 are alive.
+    assert block_bytes(lives((0, 2, 4), (5, 7, 4), (1, 4, 3), (3, 6, 3)), at_worst=True) == 10
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9), st.integers(1, 50)), min_size=1, max_size=12))
+def test_the_block_lies_between_the_peak_and_the_sum(spans):
+    spans = [(start, start + length, size) for start, length, size in spans]
+    peak = max(sum(size for a, b, size in spans if a <= at < b) for at in range(10))
+    assert peak <= block_bytes(lives(*spans), False) <= block_bytes(lives(*spans), True) <= sum(x[2] for x in spans)

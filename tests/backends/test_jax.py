@@ -7,6 +7,7 @@ from keras import layers as L
 import floodmark
 from benchmarks.accuracy.case import replay
 from benchmarks.accuracy.gate import all_cases
+from floodmark.analyzer.hardware.cards import cuda_total_bytes, find_card
 from tests.backends.programs import analyze, stages
 
 MIB = 2**20
@@ -167,6 +168,25 @@ def test_the_card_shows_its_share_unless_the_pool_grows(monkeypatch):
         report = floodmark.analyze(double, args=[jax.ShapeDtypeStruct((2**24,), "float32")], device="A100 40GB")
         return report.to_dict()["devices"]["gpu"]
 
-    assert card()["reserved_bytes"] == 0.75 * 40 * 2**30
+    assert card()["reserved_bytes"] == 0.75 * cuda_total_bytes(find_card("A100 40GB"))
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     assert 2 * 2**26 <= card()["reserved_bytes"] <= 4 * 2 * 2**26  # the argument and the result, in regions that double
+
+
+def attention(dtype, card, *masks):
+    x = jax.ShapeDtypeStruct((2, 512, 4, 64), dtype)
+    step = jax.jit(
+        lambda q, *masks: jax.nn.dot_product_attention(q, q, q, None, *masks or [None], implementation="cudnn")
+    )
+    return floodmark.analyze(step, args=[x, *masks], device=card).peak_bytes
+
+
+@pytest.mark.parametrize(("dtype", "card"), [("float32", "A100"), ("float16", "T4")])
+def test_cudnn_attention_raises_where_the_real_one_does(dtype, card):
+    with pytest.raises(floodmark.FloodmarkError, match="cuDNN's attention needs"):
+        attention(dtype, card)
+
+
+def test_a_mask_by_position_becomes_a_bias():
+    mask = jax.ShapeDtypeStruct((2, 4, 512, 512), "bool")
+    assert attention("float16", "A100", mask) - attention("float16", "A100") >= 2 * 4 * 512 * 512 * (1 + 2)

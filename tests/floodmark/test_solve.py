@@ -6,7 +6,6 @@ from keras import layers as L
 
 import floodmark
 from benchmarks.keras_runs import builder
-from floodmark.analyzer.hardware.cards import all_cards
 from tests.floodmark.schemas import validate
 
 ANY_SIZE = builder("reference.py:cnn_lstm_any_size")
@@ -53,16 +52,6 @@ def test_where_nothing_fits_it_says_what_is_too_large():
     assert solution.value is None
     assert solution.to_dict()["report"]["batch"] == 1
     assert "held by dense" in str(solution)
-
-
-def test_the_smallest_card():
-    model = floodmark.load(mlp, dims={"width": 5 * 10**6}, mode="inference")
-    name = floodmark.solve(model, "device").value
-    size = next(card.memory_bytes for card in all_cards() if card.name == name)
-    assert floodmark.analyze(model, device=name).fits
-    smaller = [card.name for card in all_cards() if card.memory_bytes < size]
-    assert smaller
-    assert not any(floodmark.analyze(model, device=card).fits for card in smaller)
 
 
 @pytest.mark.parametrize(

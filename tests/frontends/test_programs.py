@@ -250,3 +250,13 @@ def test_keras_2_normalises_images_with_its_fused_kernel(tmp_path):
     tensors = analyze(tmp_path, code, by="tensor")["tensors"]
     sizes = [x["bytes"] for x in tensors if "/FusedBatchNormV3:" in x["name"]]
     assert sizes[:2] == [8 * 16 * 16 * 5 * 4, 5 * 4]  # the result, and a mean for each channel
+
+
+def test_steps_without_a_batch_size_cut_the_arrays_into_that_many_batches(tmp_path):
+    code = """
+    model = mlp()
+    model.fit(x, y, epochs=3, steps_per_epoch=2, validation_data=(x, y), validation_steps=8)
+    model.predict(x, steps=1)
+    """
+    found = stages(floodmark.analyze(write(tmp_path, code)).to_dict())
+    assert found == [("training", 2, 100 // 2), ("validation", 2, 13), ("prediction", 3, 100)]

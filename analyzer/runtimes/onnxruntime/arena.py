@@ -27,9 +27,10 @@ class _Arena(Pool):
 
     first_region = MIB
 
-    def __init__(self, room: int | None) -> None:
+    def __init__(self, room: int | None, descends: bool = False) -> None:
+        """If the system gives ever lower addresses, then of two like holes the newer region's is taken."""
         super().__init__(growth=True)
-        self._room = room
+        self._room, self._descends = room, descends
         self._unused: set[int] = set()  # where such holes start
         self._kept: list[tuple[int, int]] = []  # the holes when no run is under way
         self.extents: list[tuple[int, int]] = []  # of each region: its size, and how far it has been written
@@ -80,7 +81,7 @@ class _Arena(Pool):
             self._next_region *= 2
         if fitted:
             self._next_region = min(2 * self._next_region, GIB)
-        if self._room is None:  # mmap goes down, so of two like holes the newer region's is taken
+        if self._descends:
             self._next_address = min(self.regions, default=0) - region - self.alignment
         self._kept.append((self._next_address, region))
         self._unused.add(self._next_address)
@@ -127,7 +128,8 @@ def arena_reserve(
     own = [life for life in timeline.lifetimes if life.device == device]
     lives = [block for life in own if life.op for block in _blocks(life, scratch)]
     lives.sort(key=lambda life: not _precedes_output(life))  # matters only among those of one step
-    arena = _Arena(room)
+    is_service = at_once > 1 and not device.is_gpu
+    arena = _Arena(room, descends=is_service)
     for life in own if device.is_gpu else ():
         arena.allocate(0 if life.op else life.size, life.count)
     arena.mark()
@@ -156,7 +158,7 @@ def arena_reserve(
     if pattern and arena.can_serve(block):
         arena.allocate(block, at_once)
         serve(others)
-        if not device.is_gpu:  # the third run finds the regions that the second has added
+        if is_service:  # later runs move their blocks to the regions that the second has added, and write more of those
             arena.reset()
             arena.allocate(block, at_once)
             serve(others)

@@ -84,7 +84,7 @@ def overheads(card: Card | None) -> dict[Device, tuple[int, float]]:
 
 def _has_kernel(op: Op) -> bool:
     """By its opset and its data's type, as the provider registers them (benchmarks/meters/list_cuda_kernels.py)."""
-    if op.type in _DEFINED_BY_OTHERS or op.type.startswith(_OF_CONTROL_FLOW):
+    if op.type in _DEFINED_BY_OTHERS or op.type.startswith(_OF_CONTROL_FLOW) or op.attrs.get("has_cuda_kernel"):
         return True
     opset = op.attrs.get("opset", _NEWEST) if "." not in op.type else 1
     data = op.inputs[op.type == "Where"].dtype if op.inputs else "any"

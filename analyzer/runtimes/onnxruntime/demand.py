@@ -20,8 +20,8 @@ from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.units import KIB, format_bytes
 
 _WITHOUT_ARENA = (
-    "With no arena, glibc keeps the holes that tensors under 32 MiB leave. How many varies, so the real need may be a "
-    "fifth more or less. MALLOC_MMAP_THRESHOLD_=131072 in the environment prevents them."
+    "With no arena, glibc keeps the holes that tensors under 32 MiB leave. How many varies, so the figure is for the worst "
+    "case, and the real need is often less. MALLOC_MMAP_THRESHOLD_=131072 in the environment prevents them."
 )
 _PAGE = 4 * KIB
 _SMALL = 64 * KIB  # tensors that hardly move a heap
@@ -80,6 +80,7 @@ class Demands:
         if not self._session.arena and self._execution.parts:  # each was run as if the others held nothing
             heap.add(at_once * sum(y.nbytes for y in self._graph.outputs))
         if not self._session.on_gpu:
+            heap.add(at_once * _holes_of_a_growing_cache(self._graph))
             self._note_arenas(reserves, HOST)
             self._note_loading(loading, settled, heap.peak)
         return max(loading, heap.peak)
@@ -121,7 +122,8 @@ class Demands:
             self._execution.warnings += [_WITHOUT_ARENA] * (not self._session.tuned_malloc)
             return
         timeline = self._execution.timeline
-        served = f"{format_bytes(timeline.peak(device) - _residents(timeline, device))} of activations"
+        activations = self._session.concurrency * (timeline.peak(device) - _residents(timeline, device))
+        served = f"{format_bytes(activations)} of activations{' in each worker' * (self._session.workers > 1)}"
         first, later = (
             format_bytes(sum(sizes)) for sizes in zip(*((x.first_run, x.later) for x in reserves), strict=True)
         )
@@ -142,6 +144,12 @@ class Demands:
             self._execution.assumptions.append(
                 f"Loading leaves {format_bytes(kept)} beside the weights: packed copies, and holes in the heap."
             )
+
+
+def _holes_of_a_growing_cache(graph: Graph) -> int:
+    """onnxruntime-genai takes past and present from malloc, and each is a little too large for the last one's hole."""
+    caches = (op.outputs for op in graph.ops if op.attrs.get("allocator") == "malloc")
+    return 2 * max((sum(x.nbytes for x in cache) for cache in caches), default=0)
 
 
 def _run_on(heap: Heap, timeline: Timeline, runs: int, at_once: int) -> None:

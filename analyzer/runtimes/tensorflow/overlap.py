@@ -32,7 +32,8 @@ def add_trips_in_flight(graph: Graph) -> dict[Tensor, int]:
                 copies.append(
                     replace(tensor, name=f"{tensor.name} (in flight)", count=length * (is_ahead or tensor is slowest))
                 )
-                longest[copies[-1]] = length
+                # Packed weights are unpacked anew in each trip, and one that is still at it holds two such tensors.
+                longest[copies[-1]] = length * (2 if is_ahead and tensor.dtype == "int8" else 1)
             queue = Op(
                 f"{op.name}/in_flight", IN_FLIGHT, op.inputs[:], copies, op.layer, op.phase, plan=Plan(op.plan.device)
             )

@@ -21,6 +21,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.analyzer.units import MIB, format_bytes
 
 _UNCERTAINTY, _GPU_UNCERTAINTY = 0.1, 0.05
+_UNCOLLECTED = 2  # of the largest tensors, at most: docs/accuracy.md
 _NCCL = 688 * MIB  # of a communicator among four A100s, as github.com/NVIDIA/nccl/issues/964 measured it
 
 
@@ -28,6 +29,7 @@ class TracedTorch(OpByOp):
     def __init__(self, step: Step, settings: Settings) -> None:
         self._card, self._use, self._draws_weights = settings.card, step.cards, step.origin.framework == "keras"
         self._process = step.host.process_bytes + CUDA_LIBRARIES * bool(settings.card)
+        self._leaves_cycles = step.mode == "generation" and step.origin.framework == "keras"
         requests, graph = step.cards.requests, step.graph.copy()
         is_as_run = requests and list(requests.fingerprint) == fingerprint(graph) and not settings.spread.place
         self._requests = requests if is_as_run else None
@@ -49,6 +51,8 @@ class TracedTorch(OpByOp):
             for setting in options.unmodelled:
                 problem = f"The allocator's setting {setting} is not modelled. Leave it out to get a verdict."
                 execution.gaps.append(Gap("unmodelled", problem, device=GPU.name))
+        if self._leaves_cycles:
+            _allow_for_cycles(execution)
         return execution
 
     def _on_card(self, timeline: Timeline, card: Card, options: Options, is_reordered: bool) -> Demand:
@@ -75,6 +79,15 @@ class TracedTorch(OpByOp):
             yield f"NCCL's buffers count in the reserve, as {format_bytes(self._nccl)}. Their size varies."
         if self._use.allocator_settings:
             yield f"The allocator's settings are {self._use.allocator_settings}."
+
+
+def _allow_for_cycles(execution: Execution) -> None:
+    """While Keras generates, it leaves old tensors in reference cycles, until Python's collector next runs."""
+    device = execution.compute_device
+    made = (life.size for life in execution.timeline.lifetimes if life.op and life.device == device)
+    demand, left = execution.demands[device], _UNCOLLECTED * max(made, default=0)
+    execution.demands[device] = replace(demand, high=demand.high + left, allocator=demand.allocator + left)
+    execution.assumptions.append(f"Python's collector frees some tensors late, which may take {format_bytes(left)}.")
 
 
 def _plan(op: Op) -> None:

@@ -33,6 +33,9 @@ _CONVOLUTIONS = ("conv2d", "conv3d", "depthwiseconv", "conv_general")
 
 
 class Xla:
+    _lowering: Lowering
+    _compiled: Compiled
+
     def __init__(self, step: Step, settings: Settings) -> None:
         if settings.card is None:
             raise FloodmarkError(
