@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from floodmark.analysis import Analysis
 from floodmark.analyzer.graph.ops import Op, Shape
 from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.schedule.timeline import IN_FLIGHT, Lifetime, Timeline
-from floodmark.analyzer.units import format_bytes
 
 _RECURRENT = ("LSTM", "GRU", "RNN", "Bidirectional")
 _KERNEL = re.compile("rnn|lstm|gru", re.IGNORECASE)
-_LISTED = 3
 
 
 class Loop(NamedTuple):
@@ -84,14 +82,6 @@ def _over_timesteps(timeline: Timeline, steps: list[int], inside: dict[Op, str])
     if steps and timeline.steps[steps[0]] in inside:
         return steps
     return [at for at in steps if _KERNEL.search(timeline.steps[at].type)] or steps
-
-
-def sentences(loops: list[Loop], trains: bool) -> Iterator[str]:
-    for loop in sorted(loops, key=lambda loop: -loop.steps * loop.bytes_per_step)[:_LISTED]:
-        if loop.bytes_per_step:
-            each, whole = format_bytes(loop.bytes_per_step), format_bytes(loop.steps * loop.bytes_per_step)
-            reader = "the backward pass" if trains else "later ops"
-            yield f"In {loop.layer}, each of {loop.steps:,} timesteps keeps {each} for {reader}: {whole} in all."
 
 
 def _lengths(step: Step) -> dict[str, int]:

@@ -19,7 +19,7 @@ from floodmark.report.page.data import Earlier, page_data
 from floodmark.report.page.extras import VERDICT_CLASSES, Extra, text
 from floodmark.report.record import Record, StageRow
 from floodmark.report.recording import record_of
-from floodmark.report.verdict import CANNOT_TELL, NOT_SEEN, gap_reasons, headline, stage_table, subject, verdicts
+from floodmark.report.verdict import NOT_SEEN, gap_reasons, headline, overall, stage_table, subject, verdicts
 
 _SCRIPTS = "common stage view table plot lanes timeline lifetimes tree icicle listings switches copy main".split()
 _MOST_BUTTONS = 4  # more stages than this are chosen from a list
@@ -52,7 +52,7 @@ def page(
         script=script,
         script_hash=_hash(script),
         headline=text(headline(record)),
-        verdict=VERDICT_CLASSES[CANNOT_TELL if gaps and record.fits is None else record.fits],
+        verdict=VERDICT_CLASSES[overall(record)],
         model=text(", ".join(dict.fromkeys(filter(None, (file, record.model))))),
         lead=of_each_stage(lambda own: _lead(own, gaps if record.fits is None else [])),
         answers="\n".join(extra.html() for extra in extras if not extra.is_detail),
@@ -85,8 +85,9 @@ def _stages(record: Record, analysis: Analysis | None) -> Iterator[_Stage]:
 
 
 def _lead(record: Record, gaps: list[str]) -> str:
-    """Under the headline: why it cannot tell, or else the first cause."""
-    first = "".join(f'<p class="lead">{text(sentence)}</p>' for sentence in (gaps or record.explanation)[:1])
+    """Under the headline: why it cannot tell, or else the main cause. An older report does not mark that."""
+    causes = [record.cause.text] if record.cause else record.explanation
+    first = "".join(f'<p class="lead">{text(sentence)}</p>' for sentence in (gaps or causes)[:1])
     return f'{first}<p class="quiet subject">{text(subject(record))}</p>'
 
 

@@ -32,6 +32,7 @@ def test_it_opens_with_the_verdict_and_has_the_reports_sentences(browser):
     report = report_of(*two_layers(), notes=["A note."])
     browser.open(html := report.to_html())
     assert each(browser, "h1.fits") == [headline(report._record)]
+    assert each(browser, ".lead") == [claim["text"] for claim in report.to_dict()["claims"] if claim.get("leads")]
     assert html.index("default-src 'none'") < html.index(" - floodmark</title>") < 2000
     assert each(browser, "#devices button") == ["small card needs 50.0 MiB of 64.0 MiB", "Host RAM needs 11.0 MiB"]
     assert each(browser, "#gauges .legend b")[:3] == ["40.0 MiB", "4.0 MiB", "6.0 MiB"]
