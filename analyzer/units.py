@@ -36,6 +36,14 @@ def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
+def format_apart(one: int, other: int) -> tuple[str, str]:
+    """Two sizes, in a unit that is small enough to tell them apart."""
+    if (texts := (format_bytes(one), format_bytes(other)))[0] != texts[1] or one == other:
+        return texts
+    unit, name = next(pair for pair in ((MIB, "MiB"), (KIB, "KiB"), (1, "B")) if one // pair[0] != other // pair[0])
+    return f"{one // unit:,} {name}", f"{other // unit:,} {name}"
+
+
 def format_bytes(size: int) -> str:
     for power, unit in reversed(list(enumerate(("KiB", "MiB", "GiB", "TiB", "PiB", "EiB"), start=1))):
         if size >= 1024**power:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,7 @@ from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.frameworks.datasets import held_arrays, kept_arrays, results_of, unsized_gaps
 from floodmark.frontends.source import Offer, Place, Source, Stage, StageKind
 
+_CLOSE = Fraction(1, 8)  # of the capacity
 _OF_A_GENERATION: tuple[StageKind, ...] = "prefill", "decode"
 
 
@@ -122,6 +124,10 @@ class Analysis:
         return None if capacity is None else self.required(device) <= capacity
 
     def is_close(self, device: Device) -> bool:
+        capacity = self.capacity(device) or 0
+        return self.may_go_either_way(device) and abs(self.required(device) - capacity) <= _CLOSE * capacity
+
+    def may_go_either_way(self, device: Device) -> bool:
         """Whether a real run might fall on the other side of the capacity."""
         demand, capacity = self.execution.demands[device], self.capacity(device)
         if capacity is None:

@@ -75,7 +75,9 @@ def compare(
     """
     limit = None if max_growth is None else parse_growth(max_growth)
     saved = [saved_report(model) for model in (before, after)]
-    if all(saved) and (given := [name for name, value in options.items() if value and name != "no_cache"]):
+    if all(saved) and (
+        given := [name for name, value in options.items() if value and name not in ("no_cache", "verbose")]
+    ):
         raise FloodmarkError(f"Saved reports have their settings already, so {given[0]} cannot change them.")
     first, second = (report or analyze(model, **options) for report, model in zip(saved, (before, after), strict=True))
     return Comparison(first, second, limit)
@@ -117,6 +119,10 @@ def _cached(
 ) -> _Result:
     def named(result: _Result) -> _Result:
         _report_of(result)._file = Path(model).name if isinstance(model, str | os.PathLike) else ""
+        defaults = model._options if isinstance(model, Model) else {}
+        result._verbose = _report_of(result)._verbose = any(
+            x.get("verbose") or x.get("by") for x in (options, defaults)
+        )
         return result
 
     def afresh() -> _Result:

@@ -75,6 +75,7 @@ _OPTIONS = (
     click.option("--trust", is_flag=True, help="Let a saved model run the code that it holds."),
     click.option("--stage", metavar="N", help="The step of a program to describe. Default: the one that needs most."),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the results kept on disk."),
+    click.option("-v", "--verbose", is_flag=True, help="Also print every cause, the tables and the assumptions."),
     _json_option,
 )
 
@@ -115,11 +116,17 @@ def commands() -> None:
 @click.argument("model", required=False)
 @_with_options
 @_html_option
-def analyze(model: str | None, as_json: bool, html: Path | None, **options: Any) -> int:
-    """The peak memory of one step, and what fills it."""
+@click.option("--trace", type=Path, metavar="FILE", help="Also write the timeline as a Chrome trace, for Perfetto.")
+def analyze(model: str | None, as_json: bool, html: Path | None, trace: Path | None, **options: Any) -> int:
+    """Whether it fits, and what fills the memory."""
     check_destination(html, model, options["custom_objects"])
+    check_destination(trace, model, options["custom_objects"], flag="--trace")
+    if html and trace and html.resolve() == trace.resolve():
+        raise FloodmarkError("--html and --trace name one file. Give each its own.")
     with _working():
-        report = api.analyze(model, **_for_page(options, html))
+        report = api.analyze(model, **_for_page(options, html or trace))
+    if trace:
+        write_whole(trace, report.to_trace(), "--trace")
     return _finish(report, report.fits, html, as_json)
 
 

@@ -50,6 +50,7 @@ class Options(TypedDict, total=False):
     trust: bool | None
     stage: int | str | None
     no_cache: bool | None
+    verbose: bool | None
     args: Sequence[Any] | None
 
 

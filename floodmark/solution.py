@@ -65,7 +65,13 @@ class Solution(Result):
         opening = (plain(answer, VERDICT_STYLES[verdict]), *map(plain, details))
         record = self.report._record
         cards = [table(_CARDS, *self._cards())] if "cards" in self._limit else []
-        return Group(*opening, *cards, "", summary_view(record), assumptions_view(record.assumptions))
+        if self._verbose:
+            return Group(*opening, *cards, "", summary_view(record), assumptions_view(record.assumptions))
+        return (
+            Group(*opening, *cards)
+            if cards and not record.gaps
+            else Group(*opening, *cards, "", summary_view(record, False))
+        )
 
     def _cards(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         def row(x: Json) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _MORE_RAM = 1.25
+_SLOW = 2.0  # times the time: a slower change comes last, whatever it saves
 _NOTHING = "No change that floodmark knows saves 5% or more."
 _CURVE = "Memory against time, with the best recomputation for each budget (estimated)"
 
@@ -39,6 +40,9 @@ class _Row(NamedTuple):
     peak_range_bytes: tuple[int, int]
     required_bytes: int
     saved_bytes: int
+    saved_of: str  # "peak", or "need" where the tensors stay as they are
+    left_bytes: int  # of that, after the change
+    recomputed_bytes: int
     device: Device  # where it saves
     fits: bool | None
     cost: str
@@ -82,22 +86,20 @@ class Advice(Result):
         from floodmark.report.terminal import VERDICT_STYLES, Code, assumptions_view, plain, summary_view, table
 
         rows, record = self._rows, self.report._record
-        parts: list[RenderableType] = [summary_view(record), assumptions_view(record.assumptions)]
+        parts: list[RenderableType] = [summary_view(record, self._verbose)]
+        parts += [assumptions_view(record.assumptions)] * self._verbose
         if not rows:
             parts += ["", plain(_NOTHING, "bold")]
         elif self.report.fits is False and all(row.fits is False for row in rows):
             parts += ["", plain("None of these fits, alone or together.", VERDICT_STYLES[False])]
         for number, row in enumerate(rows, start=1):
             title, effect, cost = self._texts(number, row)
-            parts += [
-                "",
-                plain(title, "bold"),
-                plain(effect, VERDICT_STYLES[row.fits]),
-                plain(cost),
-                "",
-                Code(row.code),
-            ]
-        if len(self._curve) > 1:
+            parts += ["", plain(title, "bold"), plain(effect, VERDICT_STYLES[row.fits]), plain(cost)]
+            if self._verbose or number == 1:
+                parts += ["", Code(row.code)]
+        if len(rows) > 1 and not self._verbose:
+            parts += ["", plain("--verbose prints the code of every change.", "dim")]
+        if len(self._curve) > 1 and self._verbose:
             most = self._curve[0].peak_bytes
             points = ((format_bytes(a), f"{b:.2f}x", f"{c:,}", "#" * round(40 * a / most)) for a, b, c in self._curve)
             parts.append(table(_CURVE, (">peak", ">time", ">layers recomputed", ""), points))
@@ -106,8 +108,10 @@ class Advice(Result):
     def _texts(self, number: int, row: _Row) -> tuple[str, str, str]:
         unjudged = "" if self.complete else ", of what was seen"
         verdict = {True: "; it fits", False: "; it still does not fit", None: unjudged}[row.fits]
+        verdict += ", with recomputation by XLA" * bool(row.fits and row.recomputed_bytes)
         where = " of RAM" if row.device == HOST and self.report._record.device.is_gpu else ""
-        effect = f"Saves {format_bytes(row.saved_bytes)}{where}; the peak is then {format_bytes(row.peak_bytes)}"
+        left = f"the {row.saved_of}{' there' * bool(where)} is then {format_bytes(row.left_bytes)}"
+        effect = f"Saves {format_bytes(row.saved_bytes)}{where}; {left}"
         title = f"{number}. {row.title}{f' (at {row.place})' if row.place else ''}"
         return title, f"{effect}{verdict}.", f"Takes about {row.time_ratio:.2f} times as long. Cost: {row.cost}."
 
@@ -137,7 +141,7 @@ def advise_on(source: Source | None, settings: Settings, by: Listing) -> Advice:
     found += [tried] if tried and trials.helps(tried.analysis, baseline) else []
     if baseline.fits is False and (plan := trials.plan(found, batch.smaller_batch)):
         found.append(plan)
-    found.sort(key=lambda trial: -trials.saving(trial)[0])
+    found.sort(key=lambda trial: (max(trials.time_ratio(trial), _SLOW), -trials.saving(trial)[0]))
     if baseline.fits is False:
         found.sort(key=lambda x: (0, x.alters_results, trials.time_ratio(x)) if x.analysis.fits else (1,))
     rows = [_row(trials, trial, baseline, whole) for trial in found]
@@ -171,6 +175,8 @@ def _codes(changes: Iterable[Change], after: Analysis) -> Iterable[str]:
 def _row(trials: Trials, trial: Trial, baseline: Analysis, whole: Analysis) -> _Row:
     changes, after = trial.changes, trial.analysis
     saved, device = trials.saving(trial)
+    peaks = [x.execution.timeline.peak(device) for x in (baseline, after)]
+    is_of_peak = saved == peaks[0] - peaks[1]
     costs = [change.cost for change in changes]
     if (copied := after.execution.transfer_bytes - baseline.execution.transfer_bytes) > 0:
         costs.append(f"each step copies {format_bytes(copied)} more between host and GPU")
@@ -188,6 +194,9 @@ def _row(trials: Trials, trial: Trial, baseline: Analysis, whole: Analysis) -> _
         peak_range_bytes=(after.execution.demands[after.device].low, after.execution.demands[after.device].high),
         required_bytes=after.required(after.device),
         saved_bytes=saved,
+        saved_of="peak" if is_of_peak else "need",
+        left_bytes=peaks[1] if is_of_peak else after.required(device),
+        recomputed_bytes=after.execution.recomputed_bytes,
         device=device,
         fits=False if failing else after.verdict and (None if whole.gaps else True),
         cost="; ".join(costs),

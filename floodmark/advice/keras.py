@@ -16,7 +16,7 @@ from floodmark.analyzer.dataflow.write import write_step
 from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.analyzer.hardware.devices import HOST
 from floodmark.analyzer.settings import Edit, Settings
-from floodmark.explain.causes import names
+from floodmark.explain.claims import names
 from floodmark.frontends.frameworks.backend import backend_of
 from floodmark.frontends.keras import edits
 from floodmark.frontends.keras.recipes import source_of
@@ -201,11 +201,15 @@ def _labels_and_logits(step: Step) -> Iterator[Change]:
     titles = ["sparse labels"] * one_hot + ["logits in place of probabilities"] * softmax
     if not titles:
         return
-    arguments = dict(step.trainer.compile_arguments)
+    # A metric that is an object is made for the labels and the scores as they were.
+    given = step.trainer.compile_arguments
+    arguments = {name: x for name, x in given.items() if x != edits.AS_BEFORE or name == "loss_weights"}
     if one_hot and isinstance(metrics := arguments.get("metrics"), list):
         arguments["metrics"] = [f"sparse_{name}" if "categorical" in name else name for name in metrics]
     edit = edits.UseSparseLoss(head.name if softmax else None, arguments)
     cost = "predictions need a softmax of their own" if softmax else "none"
+    if len(arguments) < len(given):
+        cost = "; ".join([*[cost] * softmax, "give the metrics again, in forms that suit the change"])
     note = "\n# Then pass class numbers as labels: y.argmax(-1), or no to_categorical." if one_hot else ""
     title = f"Use {' and '.join(titles)}"
     yield Change("labels", title, cost, 0, code.code_for(edit) + note, with_edit(edit), (head.name,))

@@ -88,7 +88,10 @@ def _compile(arguments: edits.CompileArguments, like: str = "model", **changed: 
         "optimizer": f"type({like}.optimizer).from_config({like}.optimizer.get_config())",
         "loss": f"{like}.loss",
         "jit_compile": f"{like}.jit_compile",
-        **{name: repr(value) for name, value in arguments.items()},
+        **{
+            name: f"{like}._compile_config.config[{name!r}]" if x == edits.AS_BEFORE else repr(x)
+            for name, x in arguments.items()
+        },
         **changed,
     }
     return "model.compile(\n" + "".join(f"    {name}={value},\n" for name, value in written.items()) + ")"

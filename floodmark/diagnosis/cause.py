@@ -12,7 +12,8 @@ from floodmark.diagnosis import words
 from floodmark.diagnosis.finding import Finding, of_dataset
 from floodmark.diagnosis.reasons import Reason
 from floodmark.explain.axes import Axes
-from floodmark.explain.causes import CULPRIT, LiveSet, names, sequence_gradients, total
+from floodmark.explain.causes import sequence_gradients
+from floodmark.explain.claims import CULPRIT, LiveSet, names, total
 from floodmark.explain.live import Held, held_at_peak
 from floodmark.frontends.logs.failure import Failure
 

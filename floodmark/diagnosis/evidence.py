@@ -7,7 +7,7 @@ from floodmark.analyzer.units import format_bytes
 from floodmark.diagnosis import words
 from floodmark.diagnosis.matching import Match
 from floodmark.diagnosis.reasons import BEYOND_ANY_CARD, Reason, outside, padding
-from floodmark.explain.causes import names
+from floodmark.explain.claims import names
 from floodmark.frontends.logs.failure import Activity, Buffer, Failure, Kind, Program
 
 _LONGEST_NODE = 120

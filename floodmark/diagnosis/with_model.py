@@ -14,6 +14,7 @@ from floodmark.diagnosis.matching import Match, find_tensor, is_whole_dataset, l
 from floodmark.diagnosis.reasons import Reason
 from floodmark.explain.explanation import explain
 from floodmark.explain.live import held_at_peak
+from floodmark.explain.loops import loops_of
 from floodmark.frontends.logs.failure import Failure
 from floodmark.frontends.source import Source
 from floodmark.report.record import GapRow
@@ -80,7 +81,9 @@ def _of_step(
     """With the report's own sentences, where they bear on it."""
     if device not in analysis.execution.demands:
         device = analysis.device
-    details = explain(analysis, held_at_peak(analysis, analysis.device)) if device == analysis.critical_device else []
+    is_explained = device == analysis.critical_device
+    claims = explain(analysis, held_at_peak(analysis, device), loops_of(analysis)) if is_explained else []
+    details = [claim.text for claim in claims]
     if failure.kind == "warning" and analysis.fits is not False:
         return logged, details
     if elsewhere := beside_the_model(analysis, failure, device, capacity, logged):

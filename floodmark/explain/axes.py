@@ -1,159 +1,137 @@
-"""Names the axes of a tensor, by comparing their sizes with those of the batch, the inputs and the tensor's layer."""
+"""Names the axes of the tensors that a runtime holds, by the roles that they have in the step's graph."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 
-from floodmark.analyzer.graph.ops import Shape
+from floodmark.analyzer.graph.ops import Op, Shape, Tensor
 from floodmark.analyzer.graph.step import Layer, Step
 from floodmark.analyzer.units import BITS
 from floodmark.explain.live import Held
-
-BATCH, STEPS = "batch", "steps"
-Axis = tuple[str, int]  # the name is empty where it is unknown
-
-_LENGTH_WORDS = ("seq", "len", "past", "total", "time", "step", "token")
-_SOFTMAX_OPS: tuple[str, ...] = (
-    "Softmax",
-    "LogSoftmax",
-    "SoftmaxCrossEntropy",
-    "SparseSoftmaxCrossEntropy",
-    "Attention",
+from floodmark.explain.roles import (
+    BATCH,
+    FEATURES,
+    STEPS,
+    Carrier,
+    Factor,
+    Roles,
+    by_operands,
+    factors,
+    size_of,
+    unknown,
 )
-_SOFTMAX_OPS += ("softmax", "log_softmax", "_softmax", "_log_softmax")  # of JAX and PyTorch
+
+CLASSES = "classes"
+_SOFTMAX_OPS = "softmax", "logsoftmax", "sparsesoftmaxcrossentropy", "log_softmax", "_softmax", "_log_softmax"
 
 
 @dataclass
 class Axes:
     step: Step
-    _named: dict[object, list[Axis]] = field(default_factory=dict)
+    _named: dict[Tensor, list[Factor]] = field(default_factory=dict)
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
         return {layer.name: layer for layer in self.step.layers}
 
     @cached_property
-    def softmax_layers(self) -> set[str]:
-        ops = self.step.graph.walk()
-        found = {op.layer for op in ops if op.type.startswith(_SOFTMAX_OPS) or op.type.endswith("Attention")}
-        return found | {layer.name for layer in self.step.layers if layer.config.get("activation") == "softmax"}
+    def _carrier(self) -> Carrier:
+        return Carrier(self.step)
+
+    @cached_property
+    def _ops(self) -> dict[str, Op]:
+        return {op.name: op for op in self.step.graph.walk()}
+
+    @cached_property
+    def _tensors(self) -> dict[tuple[str, Shape], Tensor]:
+        return {(x.name, x.shape): x for x in self._carrier.roles}
+
+    @property
+    def has_steps(self) -> bool:
+        return self._carrier.has_steps
+
+    @cached_property
+    def _softmaxes(self) -> list[Op]:
+        return [op for op in self.step.graph.walk() if op.type.lower().startswith(_SOFTMAX_OPS) and op.inputs]
 
     @cached_property
     def classifiers(self) -> dict[str, Shape]:
         """The layers whose softmax is over classes, with the shape of their scores."""
-        shapes = {op.layer: op.outputs[-1].shape for op in self.step.graph.walk() if op.type.startswith(_SOFTMAX_OPS)}
-        return {
-            name: shape
-            for name, layer in self.layers.items()
-            if name in self.softmax_layers and "attention" not in f"{name} {layer.type}".lower()
-            if (shape := layer.output_shape) and shapes.get(name, shape)[-1:] == shape[-1:]
-            if len(shape) == 2 or (len(shape) > 2 and shape[-1] != shape[-2])
-        }
+        over = {op.layer: self._carrier.of(op.inputs[0])[-1:] for op in self._softmaxes if op.phase == "forward"}
+        names = {name for name, last in over.items() if [x.role for x in factors(last)] == [FEATURES]}
+        names |= {layer.name for layer in self.step.layers if layer.config.get("activation") == "softmax"}
+        return {name: x.output_shape for name, x in self.layers.items() if name in names and x.output_shape}
 
     @cached_property
-    def class_counts(self) -> set[int]:
-        return {shape[-1] for shape in self.classifiers.values()}
-
-    @cached_property
-    def input_lengths(self) -> dict[int, str]:
-        """The lengths of sequences among the inputs: tokens, or vectors or frames over time."""
-        tokens = {x.shape for x in self.step.graph.inputs if x.category == "inputs" and "int" in x.dtype}
-        shapes = self.step.input_shapes.values()
-        lengths = {s[1]: STEPS for s in shapes if len(s) == 3 or (len(s) == 2 and s in tokens) if s[1] > 1}
-        if self.step.origin.framework == "onnx":
-            symbols = self.step.dims.items()
-            lengths |= {size: STEPS for name, size in symbols if size > 1 and any(w in name for w in _LENGTH_WORDS)}
-        of_generation = self.step.tokens.prompt, self.step.tokens.positions_used - 1, self.step.tokens.positions_used
-        return lengths | {size: STEPS for size in of_generation if size > 1 and self.step.mode == "generation"}
-
-    @cached_property
-    def weight_sizes(self) -> dict[str, set[int]]:
-        sizes: dict[str, set[int]] = {}
-        for tensor in self.step.graph.inputs:
-            if tensor.category == "weights":
-                sizes.setdefault(tensor.layer, set()).update(tensor.shape)
-        return sizes
+    def _classes(self) -> dict[tuple[str, int], str]:
+        """By the layer whose weight gives them and their number, the layer with their softmax."""
+        found: dict[tuple[str, int], str] = {}
+        for name, shape in self.classifiers.items():
+            is_alone = self.layers[name].type in ("Activation", "Softmax")
+            found |= {(source, shape[-1]): name for source in (name, *self.layers[name].fed_by * is_alone)}
+        return found
 
     @cached_property
     def weight_shapes(self) -> set[tuple[str, Shape]]:
         weights = (tensor for tensor in self.step.graph.inputs if tensor.category == "weights")
         return {(tensor.layer, shape) for tensor in weights for shape in (tensor.shape, tensor.shape[::-1])}
 
-    def lengths(self, layer: str) -> set[int]:
-        shape = self.layers[layer].output_shape if layer in self.layers else None
-        own = {shape[1]} if shape and len(shape) == 3 and shape[0] == self.step.batch and shape[1] > 1 else set()
-        return own | set(self.input_lengths)
-
     def is_weight_shaped(self, held: Held) -> bool:
         """A weight, a slot, a weight's gradient, or a temporary of its update."""
         if held.category in ("weights", "optimizer_state"):
             return True
-        return held.category != "inputs" and (held.layer, held.shape) in self.weight_shapes
+        is_like = held.category not in ("inputs", "dataset") and (held.layer, held.shape) in self.weight_shapes
+        return is_like and all(x.role != BATCH for x in factors(self._roles(held)))
 
-    def of(self, held: Held) -> list[Axis]:
-        """A folded axis becomes two."""
-        key = held.layer, held.shape, held.category, held.is_shapeless
-        if key not in self._named:
-            self._named[key] = self._name(held)
-        return self._named[key]
+    def of(self, held: Held) -> list[Factor]:
+        """An axis into which the batch or the steps are folded becomes its factors."""
+        if (tensor := held.life.tensor) not in self._named:
+            is_plain = held.category == "dataset" or held.is_shapeless or self.is_weight_shaped(held)
+            found = [x for axis in (unknown(held.shape) if is_plain else self._roles(held)) for x in self._shown(axis)]
+            if sum(x.role == STEPS for x in found) > 1:
+                found = [x._replace(role="heads") if x.role in ("", FEATURES) and x.size > 1 else x for x in found]
+            self._named[tensor] = found
+        return self._named[tensor]
 
-    def _name(self, held: Held) -> list[Axis]:
-        shape, batch, lengths = held.shape, self.step.batch, self.lengths(held.layer)
-        if self.is_weight_shaped(held) or held.category == "dataset" or held.is_shapeless:
-            return [("", size) for size in shape]
-        if len(shape) > 2 and (held.layer, shape[1:]) in self.weight_shapes and shape[0] in lengths:
-            return [(STEPS, shape[0]), *(("", size) for size in shape[1:])]  # a loop's stack of weights
-        axes: list[Axis] = []
-        for index, size in enumerate(shape):
-            named = {name for name, _ in axes}
-            is_feature = 0 < index == len(shape) - 1 and (len(shape) == 3 or size in self._features(held.layer))
-            if BATCH not in named and size == batch and not is_feature:
-                axes.append((BATCH, size))
-            elif size in lengths and (not is_feature or self.is_attention(held)):
-                axes.append((STEPS, size))
-            elif (
-                BATCH not in named
-                and index == 0
-                and 0 < batch < size
-                and size % batch == 0
-                and not self._batch_in(shape)
-            ):
-                axes += [(BATCH, batch), (STEPS if size // batch in lengths else "", size // batch)]
-            else:
-                axes.append((self._feature_name(held) if index == len(shape) - 1 else "", size))
-        return self._with_inner_names(held, axes)
+    def count(self, held: Held, role: str) -> int:
+        return sum(x.role == role for x in self.of(held))
+
+    def classifier_of(self, held: Held) -> str | None:
+        """The layer whose scores these are: one for each class and sample, and nothing more than its output has."""
+        name = next((self._classes[x.source, x.size] for x in self.of(held) if x.role == CLASSES), None)
+        is_scores = self.count(held, BATCH) and not self.count(held, FEATURES)
+        return name if name and is_scores and prod(held.shape) <= prod(self.classifiers[name]) else None
 
     def is_attention(self, held: Held) -> bool:
-        lengths, shape = self.lengths(held.layer), held.shape
-        square = len(shape) > 2 and shape[-1] in lengths and shape[-2] in lengths
-        return square and (len(shape) > 3 or shape[-1] not in self._features(held.layer)) and bool(self.softmax_layers)
+        kind = self.layers[held.layer].type if held.layer in self.layers else ""
+        return self.count(held, STEPS) > 1 and ("attention" in kind.lower() or bool(self._softmaxes))
 
     def arithmetic(self, held: Held) -> str:
-        factors = [f"{name} {size:,}".strip() for name, size in self.of(held)]
         if held.is_shapeless:
             return f"{held.shape[0]:,} bytes"
+        sizes = [f"{x.role} {x.size:,}".strip() for x in self.of(held) if x.role or x.size != 1]
         width = BITS[held.life.tensor.dtype] / 8
-        return " x ".join([*factors, f"{width:g} byte{'' if width == 1 else 's'}"])
+        return " x ".join([*sizes, f"{width:g} byte{'' if width == 1 else 's'}"])
 
-    def _batch_in(self, shape: Shape) -> bool:
-        return self.step.batch in shape[1:-1]
+    def _shown(self, axis: tuple[Factor, ...]) -> list[Factor]:
+        def shown(x: Factor) -> Factor:
+            if x.role == FEATURES and (x.source, x.size) in self._classes:
+                return x._replace(role=CLASSES)
+            return x._replace(role="") if x.role == STEPS and not self.has_steps else x
 
-    def _features(self, layer: str) -> set[int]:
-        shape = self.layers[layer].output_shape if layer in self.layers else None
-        widths = set(shape[-1:]) if shape and len(shape) < 4 else set()
-        return widths | self.weight_sizes.get(layer, set())
+        parts = list(map(shown, axis))
+        is_split = len(parts) == 1 or any(x.role in (BATCH, STEPS) for x in parts)
+        known = {x.role for x in parts} - {""}
+        return parts if is_split else [Factor(FEATURES if len(known) > 1 else "".join(known), size_of(axis))]
 
-    def _feature_name(self, held: Held) -> str:
-        if held.shape[-1] in self.class_counts:
-            return "classes"
-        return "features" if len(held.shape) in (2, 3) else ""
-
-    def _with_inner_names(self, held: Held, axes: list[Axis]) -> list[Axis]:
-        names = [name for name, _ in axes]
-        if names == [BATCH, "", STEPS, STEPS]:
-            names[1] = "heads"
-        elif len(held.shape) == 4 and names[0] == BATCH and not self.input_lengths and not any(names[1:]):
-            first = self.step.origin.framework != "keras" and self.step.runtime in ("onnxruntime", "torch_eager")
-            layer = self.layers.get(held.layer)
-            if first or (layer and layer.output_shape == held.shape):
-                names[1:4] = ("channels", "height", "width") if first else ("height", "width", "channels")
-        return [(name, size) for name, (_, size) in zip(names, axes, strict=True)]
+    def _roles(self, held: Held) -> Roles:
+        """A runtime makes tensors of its own, but names them after the graph's."""
+        life, carrier = held.life, self._carrier
+        if known := self._tensors.get((life.tensor.name.partition("@")[0], held.shape)):
+            return carrier.of(known)
+        origin = self._ops.get(life.op.name) if life.op else None
+        related = [*origin.outputs, *origin.inputs] if origin else []
+        read = (self._tensors.get((x.name.partition("@")[0], x.shape)) for x in (life.op.inputs if life.op else ()))
+        candidates = [carrier.roles[x] for x in (*related, *read) if x in carrier.roles]
+        same = (roles for roles in candidates if tuple(map(size_of, roles)) == held.shape)
+        return next(same, None) or by_operands(held.shape, candidates)

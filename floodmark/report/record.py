@@ -129,6 +129,17 @@ class GapRow(Row):
     reason: Annotated[str, about("It ends with what would close the gap.")]
 
 
+class ClaimRow(Row):
+    kind: Annotated[
+        str, about("Such as attention, softmax, weights, timesteps or layer. Later versions may add others.")
+    ]
+    text: str
+    bytes: Annotated[Natural, about("Of its evidence.")]
+    evidence: Annotated[list[Natural], about("Positions in at_host_peak if there is one, and else in at_peak.")]
+    figures: Annotated[dict[str, int], about("The other sizes in its text, in bytes.")]
+    leads: Annotated[bool, about("It is the one cause that the short text tells.")] = False
+
+
 class LoopRow(Row):
     layer: str
     steps: Natural
@@ -196,12 +207,17 @@ class Record(Row, kw_only=True, dict=True):
     ] = False
     recomputed_bytes: Annotated[Natural, about("Of the tensors that XLA, short of memory, makes twice.")] = 0
     explanation: list[str]
+    claims: Annotated[list[ClaimRow] | None, about("The explanation's sentences, with their evidence.")] = None
     assumptions: list[str]
     warnings: list[str]
 
     @cached_property
     def devices(self) -> dict[Device, DeviceUse]:
         return {DEVICES[name]: use for name, use in self.uses.items()}
+
+    @property
+    def cause(self) -> ClaimRow | None:
+        return next((claim for claim in self.claims or () if claim.leads), None)
 
     @cached_property
     def phases(self) -> list[Phase]:

@@ -11,11 +11,13 @@ from floodmark.analyzer.hardware.cards import process_context_bytes
 from floodmark.analyzer.hardware.devices import HOST, Device
 from floodmark.analyzer.orders.ordering import Ordering
 from floodmark.analyzer.units import format_bytes
-from floodmark.explain.explanation import explain, which_memory
+from floodmark.explain.claims import Claim, total
+from floodmark.explain.explanation import explain, lead, which_memory
 from floodmark.explain.live import Held, held_at_peak
-from floodmark.explain.loops import loops_of, sentences
+from floodmark.explain.loops import loops_of
 from floodmark.report.record import (
     SCHEMA,
+    ClaimRow,
     DeviceUse,
     GapRow,
     LayerRow,
@@ -38,6 +40,8 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
     held, generates = held_at_peak(analysis, analysis.device), step.mode == "generation"
     on_host = held_at_peak(analysis, HOST) if analysis.device.is_gpu else None
     loops = loops_of(analysis)
+    critical = held if analysis.critical_device == analysis.device else on_host or []
+    claims = [*which_memory(analysis), *explain(analysis, critical, loops)]
     uses = {device.name: _device(analysis, device) for device in sorted(execution.demands)}
     compute = uses[analysis.device.name]
     return Record(
@@ -77,10 +81,19 @@ def record_of(analysis: Analysis, with_ops: bool, with_tensors: bool) -> Record:
         new_tokens=step.tokens.new_tokens if generates else None,
         cache_bytes_per_token=step.tokens.cache_bytes_per_token if generates else None,
         parts=[PartRow(*part) for part in execution.parts] or None,
-        explanation=[*which_memory(analysis), *explain(analysis, held), *sentences(loops, step.mode == "training")],
+        explanation=[claim.text for claim in claims],
+        claims=_claim_rows(claims, critical),
         assumptions=[*step.assumptions, *(card.notes if card else ()), *execution.assumptions],
         warnings=[*step.warnings, *execution.warnings, *_too_long(analysis), *_close_calls(analysis)],
     )
+
+
+def _claim_rows(claims: list[Claim], held: list[Held]) -> list[ClaimRow]:
+    places, first = {id(item): at for at, item in enumerate(held)}, lead(claims, total(held))
+    return [
+        ClaimRow(x.kind, x.text, total(x.evidence), [places[id(y)] for y in x.evidence], dict(x.figures), x is first)
+        for x in claims
+    ]
 
 
 def gap_rows(analysis: Analysis) -> list[GapRow]:
@@ -186,8 +199,9 @@ def _too_long(analysis: Analysis) -> Iterator[str]:
 
 def _close_calls(analysis: Analysis) -> Iterator[str]:
     for device in sorted(analysis.execution.demands):
-        if analysis.is_close(device):
-            yield (
-                f"It is close on {memory_of(device)}: {format_bytes(analysis.capacity(device) or 0)} lies within this "
-                "prediction's uncertainty, so a real run may go either way."
-            )
+        if analysis.may_go_either_way(device):
+            needed, side = analysis.required(device), "more" if analysis.fits_on(device) else "less"
+            opening = f"It is close on {memory_of(device)}: a real run may take a little {side} than"
+            if not analysis.is_close(device):
+                opening = f"This step varies much from run to run. On {memory_of(device)} it may take far {side} than"
+            yield f"{opening} {format_bytes(needed)}, and so go either way."

@@ -114,7 +114,7 @@ class Report(Result):
     def _view(self) -> RenderableType:
         from floodmark.report.terminal import report_view
 
-        return report_view(self._record)
+        return report_view(self._record, self._verbose)
 
     def __repr__(self) -> str:
         return f"<floodmark.Report peak_bytes={self.peak_bytes} fits={self.fits}>"

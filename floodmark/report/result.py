@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Result(ABC):
     """`to_dict()` is what the command prints with --json, and `str()` what it prints without."""
 
+    _verbose = False
+
     def to_dict(self) -> dict[str, Any]:
         return copied(self._document())
 

@@ -94,6 +94,12 @@ class Diagnose(Answer):
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     gaps: tuple[GapRow, ...] = ()
+    reason: Annotated[str | None, about("Why the request failed; null where the figures do not settle it.")] = None
+    framework: str | None = None
+    vendor: str | None = None
+    figures: Annotated[dict[str, int | None], about("Those that the log gives.")] = {}  # noqa: RUF012
+    buffers: tuple[Json, ...] = ()
+    next_steps: tuple[str, ...] = ()
 
 
 class Card(Row):

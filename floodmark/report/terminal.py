@@ -1,6 +1,7 @@
 """A report for the terminal."""
 
 import io
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
@@ -13,6 +14,8 @@ from rich.text import Text
 
 from floodmark.analyzer.graph.ops import Phase
 from floodmark.analyzer.units import format_bytes
+from floodmark.explain.explanation import percentages
+from floodmark.report.next_step import next_step
 from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, TensorRow
 from floodmark.report.verdict import (
     CANNOT_TELL,
@@ -20,6 +23,7 @@ from floodmark.report.verdict import (
     gap_reasons,
     headline,
     memory_of,
+    overall,
     stage_table,
     subject,
     verdicts,
@@ -28,6 +32,12 @@ from floodmark.report.verdict import (
 _TENSOR_ROWS = 8
 _LAYER_ROWS = 25
 _TEXT_WIDTH = 110
+_MOST_LINES, _NARROW, _FRAME = 30, 78, 8  # of the short text; the frame is its blank lines, titles and last line
+_CATEGORY_NAMES = {
+    "optimizer_state": "optimizer state",
+    "activations": "activations (layers' results)",
+    "scratch": "scratch (ops' temporaries)",
+}
 _CHART_ROWS, _CHART_COLUMNS = 4, 64
 VERDICT_STYLES = {True: "bold green", False: "bold red", CANNOT_TELL: "bold yellow", None: ""}
 
@@ -63,18 +73,38 @@ def as_text(view: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 
-def summary_view(record: Record) -> Group:
-    lines = (plain(line, VERDICT_STYLES[fits]) for fits, line in verdicts(record))
-    opening = (plain(headline(record), "bold"), plain(subject(record), "dim"), *lines)
+def summary_view(record: Record, verbose: bool = True, with_next: bool = False) -> Group:
+    lines = [(fits, line) for fits, line in verdicts(record, verbose)]
+    opening = [plain(headline(record), VERDICT_STYLES[overall(record)] or "bold")]
+    opening += [*(plain(line, VERDICT_STYLES[fits]) for fits, line in lines), plain(subject(record), "dim")]
+    closing = [plain(f"Next: {step}", "bold")] if with_next and (step := next_step(record)) else []
+    if not verbose:
+        return _brief(record, opening, closing)
     stages = [table("Stages", *stage_table(record.stages))] if record.stages and len(record.stages) > 1 else []
-    return Group(
-        *opening,
-        gaps_view(gap_reasons(record)),
-        warnings_view(record.warnings),
-        *stages,
-        *_parts(record),
-        paragraphs("Why", record.explanation),
-    )
+    why = paragraphs("Why", record.explanation)
+    notes = gaps_view(gap_reasons(record)), warnings_view(record.warnings)
+    return Group(*opening, *notes, *stages, *_parts(record), why, *[""] * bool(closing), *closing)
+
+
+def _brief(record: Record, opening: list[Text], closing: list[Text]) -> Group:
+    """One cause, and as many gaps and warnings as there is room for on a narrow screen."""
+
+    def height(text: str) -> int:
+        return len(textwrap.wrap(text, _NARROW))
+
+    cause = record.cause.text if record.cause else "" if record.claims else " ".join(record.explanation[:1])
+    why = [plain(f"Why: {cause}")] * bool(cause)
+    room = _MOST_LINES - sum(height(line.plain) for line in (*opening, *why, *closing)) - _FRAME
+    reasons, shown = gap_reasons(record), list[str]()
+    for note in (*reasons, *record.warnings):
+        if (room := room - height(note)) < 0 and shown:
+            break
+        shown.append(note)
+    notes = gaps_view(shown[: len(reasons)]), warnings_view(shown[len(reasons) :])
+    left_out = len(reasons) + len(record.warnings) - len(shown)
+    hidden = f"{left_out:,} more of these notes, " * bool(left_out)
+    more = plain(f"--verbose adds {hidden}the other causes, tables and assumptions.", "dim")
+    return Group(*opening, *[""] * bool(why), *why, *notes, "", *closing, more)
 
 
 def gaps_view(reasons: Sequence[str]) -> Group:
@@ -95,8 +125,11 @@ def _parts(record: Record) -> Iterator[Group]:
         yield table("Models that stay loaded", ("file", ">weights", ">once loaded", ">its runs add"), rows)
 
 
-def report_view(record: Record) -> Group:
-    parts: list[RenderableType] = [summary_view(record), _breakdown(record), _at_peak(record)]
+def report_view(record: Record, verbose: bool = False) -> Group:
+    """A list of ops or tensors was asked for, so it is shown with all else."""
+    if not verbose and record.ops is None and record.tensors is None:
+        return summary_view(record, verbose=False, with_next=True)
+    parts: list[RenderableType] = [summary_view(record, with_next=True), _breakdown(record), _at_peak(record)]
     if record.layers:
         parts += ["", plain("Memory over the step", "bold"), _Chart(record.leading.timeline, record.phases)]
     if record.tensors is not None:
@@ -107,9 +140,9 @@ def report_view(record: Record) -> Group:
 
 
 def _breakdown(record: Record) -> Group:
-    peak = record.leading.peak_bytes
     parts = sorted((part for part in record.leading.breakdown.items() if part[1]), key=lambda part: -part[1])
-    rows = ((name.replace("_", " "), format_bytes(size), f"{size / peak:.0%}") for name, size in parts)
+    shares = percentages(dict(parts))
+    rows = ((_CATEGORY_NAMES.get(name, name), format_bytes(size), f"{shares[name]}%") for name, size in parts)
     return table(f"What the peak{_where(record)} is made of", ("category", ">size", ">share"), rows)
 
 

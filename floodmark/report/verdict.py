@@ -4,12 +4,13 @@ from itertools import compress
 from typing import Literal
 
 from floodmark.analyzer.hardware.devices import Device
-from floodmark.analyzer.units import format_bytes
+from floodmark.analyzer.units import format_apart, format_bytes
 from floodmark.report.record import DeviceUse, OrderUsed, Record, StageRow
 
 Verdict = bool | Literal["cannot tell"] | None  # None where nothing is judged
 CANNOT_TELL: Verdict = "cannot tell"
 NOT_SEEN = "Not seen"
+_STAGES_NAMED = 2
 
 
 def memory_of(device: Device) -> str:
@@ -17,14 +18,18 @@ def memory_of(device: Device) -> str:
 
 
 def headline(record: Record) -> str:
-    """Of the device that runs out, if only the host does."""
-    low, high = map(format_bytes, record.leading.peak_range_bytes)
-    spread = f" (range {low} to {high})" if low != high else ""
-    peak = format_bytes(record.leading.peak_bytes)
-    peak = f"at least {peak}" if record.gaps else peak
-    if record.leading_device != record.device:
-        return f"Peak {peak} in the host's RAM{spread}, and {format_bytes(record.compute.peak_bytes)} on the GPU"
-    return f"Peak {peak} on {'the GPU' if record.device.is_gpu else 'the CPU'}{spread}"
+    """The verdict, or without one the need. It is of the device that runs out, if only the host does."""
+    failing = _other_failing_stages(record)
+    if record.fits is False and record.leading.fits is not False and failing:
+        return f"Does not fit: the {_named(failing[0])} needs {format_bytes(failing[0].required_bytes)}."
+    device = record.leading_device
+    if record.leading.capacity_bytes is None and record.fits is not None:  # only the host is judged
+        device = next(x for x, use in record.devices.items() if use.capacity_bytes is not None)
+    return _on(record, device, is_open=bool(record.gaps))[1]
+
+
+def overall(record: Record) -> Verdict:
+    return CANNOT_TELL if record.fits is None and record.gaps else record.fits
 
 
 def in_order(record: Record) -> list[tuple[Device, DeviceUse]]:
@@ -64,44 +69,82 @@ def subject(record: Record) -> str:
     return f"{', '.join(facts)}; runtime {record.runtime}{version}"
 
 
-def verdicts(record: Record) -> list[tuple[Verdict, str]]:
-    """For each device: whether it fits, and a sentence that keeps the three numbers apart."""
+def _on(record: Record, device: Device, is_open: bool) -> tuple[Verdict, str]:
+    use = record.devices[device]
+    place = f"on {'each' if record.gpus > 1 else 'the'} {use.name}" if device.is_gpu else "in RAM"
+    if use.capacity_bytes is None:
+        return (
+            CANNOT_TELL if is_open else None,
+            f"Needs {'at least ' * is_open}{format_bytes(use.required_bytes)} {place}.",
+        )
+    needs = "needs {}{} of {}".format("at least " * is_open, *format_apart(use.required_bytes, use.capacity_bytes))
+    if use.fits is None or (use.fits and is_open):
+        return CANNOT_TELL, f"Cannot tell if it fits {place}: {needs}."
+    verdict = f"{'Fits' if use.fits else 'Does not fit'} {place}"
+    if device.is_gpu and record.recomputed_bytes:
+        verdict += ", with recomputation" if use.fits else ", even with recomputation"
+    over = "" if use.fits else f", which is {format_bytes(use.required_bytes - use.capacity_bytes)} too much"
+    return use.fits, f"{verdict}{', but it is close' * use.close}: {needs}{over}."
+
+
+def _parts(record: Record, device: Device) -> str:
+    """How the need comes about, in words for a newcomer."""
+    use = record.devices[device]
+    rest = "that CUDA and the runtime keep for themselves" if device.is_gpu else "for the process itself"
+    rest += ", with all that the host needs of the same memory" * (device.is_gpu and record.unified_memory)
+    peak, reserve = format_bytes(use.peak_bytes), format_bytes(use.reserve_bytes)
+    if (more := use.allocator_bytes - use.peak_bytes) < 0:
+        used = format_bytes(use.allocator_bytes)
+        return f"That is {used} that are read of the {peak} of tensors at the peak, and {reserve} {rest}."
+    why = (
+        "for loading and for holes between them"
+        if record.runtime == "onnxruntime"
+        else "for holes between them and for worse moments"
+    )
+    between = f" {format_bytes(more)} {why}," * bool(more)
+    return f"That is {peak} of tensors at the peak,{between} and {reserve} {rest}."
+
+
+def _other_failing_stages(record: Record) -> list[StageRow]:
+    failing = (x for x in record.stages or () if x.fits is False and x.number != record.stage)
+    return [stage for stage in failing if stage.file or record.compute.fits]
+
+
+def verdicts(record: Record, verbose: bool = True) -> list[tuple[Verdict, str]]:
+    """The lines that follow the headline."""
     lines: list[tuple[Verdict, str]] = []
+    first = headline(record)
     for device, use in in_order(record):
-        place = f"on {'each' if record.gpus > 1 else 'the'} {use.name}" if device.is_gpu else "in the host's RAM"
-        rest = "the context and the runtime's reserve" if device.is_gpu else "the process"
-        rest += ", and all that the host needs of the same memory" * (device.is_gpu and record.unified_memory)
-        is_open = any(gap.device in (None, device.name) for gap in record.gaps or ())
-        needs = "at least " * is_open + format_bytes(use.required_bytes)
-        parts = f"{format_bytes(use.allocator_bytes)} for the allocator, {format_bytes(use.reserve_bytes)}"
-        if use.capacity_bytes is None:
-            opening = f"Needs {needs} {place}"
-        elif use.fits is None:
-            opening = f"Cannot tell if it fits {place}: needs {needs} of {format_bytes(use.capacity_bytes)}"
-        else:
-            verdict = f"{'Fits' if use.fits else 'Does not fit'} {place}"
-            if device.is_gpu and record.recomputed_bytes:
-                verdict += ", with recomputation" if use.fits else ", even with recomputation"
-            close = ", but it is close" if use.close else ""
-            opening = f"{verdict}{close}: needs {needs} of {format_bytes(use.capacity_bytes)}"
-            opening += (
-                "" if use.fits else f", which is {format_bytes(use.required_bytes - use.capacity_bytes)} too much"
-            )
-        lines.append((CANNOT_TELL if is_open and use.fits is None else use.fits, f"{opening} ({parts} for {rest})."))
+        verdict, line = _on(record, device, any(gap.device in (None, device.name) for gap in record.gaps or ()))
+        if _on(record, device, bool(record.gaps))[1] == first:
+            lines.append((None, _parts(record, device)))
+        elif verbose or use.capacity_bytes is not None or device == record.device:
+            lines.append((verdict, f"{line} {_parts(record, device)}" if verbose else line))
+    for stage in [x for x in _other_failing_stages(record) if _named(x) not in first][
+        : None if verbose else _STAGES_NAMED
+    ]:
+        lines.append((False, f"The {_named(stage)} does not fit: see --stage {stage.number}."))
+    return [*lines, *_details(record)] if verbose else [*lines, *_order_line(record)]
+
+
+def _order_line(record: Record) -> list[tuple[Verdict, str]]:
+    return [(None, _order(record.order, record.runtime))] if record.order else []
+
+
+def _details(record: Record) -> list[tuple[Verdict, str]]:
+    lines: list[tuple[Verdict, str]] = []
+    low, high = map(format_bytes, record.leading.peak_range_bytes)
+    if low != high:
+        lines.append((None, f"With the order in which ops happen to run, the peak ranges from {low} to {high}."))
     if (card := record.compute).nvidia_smi_bytes and card.reserved_bytes and card.fits is not False:
         shown, reserved = format_bytes(card.nvidia_smi_bytes), format_bytes(card.reserved_bytes)
-        lines.append((None, f"nvidia-smi would show about {shown}: the allocator takes {reserved}, and keeps it."))
-    for stage in record.stages or ():
-        if stage.fits is False and stage.number != record.stage and (stage.file or record.compute.fits):
-            lines.append((False, f"The {_named(stage)} does not fit: see --stage {stage.number}."))
+        lines.append((None, f"nvidia-smi would show about {shown}: the framework takes {reserved}, and keeps it."))
     if record.recomputed_bytes:
         size = format_bytes(record.recomputed_bytes)
         lines.append((None, f"Short of memory, XLA computes {size} of tensors twice in each step, which takes time."))
     if record.transfer_bytes:
         lines.append((None, f"Each step copies {format_bytes(record.transfer_bytes)} between host and GPU."))
-    if record.order:
-        lines.append((None, _order(record.order, record.runtime)))
-    return lines
+    return [*lines, *_order_line(record)]
 
 
 def gap_reasons(record: Record) -> list[str]:

@@ -11,6 +11,7 @@ from floodmark.analyzer.settings import Settings
 from floodmark.frontends.frameworks.choice import keras_backend
 from floodmark.frontends.keras import internals
 from floodmark.frontends.keras.built import Built
+from floodmark.frontends.keras.edits import AS_BEFORE
 
 PRECISIONS = ("float32", "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
 # Keras turns jit_compile="auto" into False on a machine with no GPU. This is as false, but can be told apart.
@@ -80,13 +81,15 @@ def ensure_compiled(built: Built, settings: Settings) -> None:
 
 
 def plain_arguments(model: keras.Model) -> dict[str, object]:
-    """The metrics and loss weights, where they can be written down as literals."""
+    """The metrics and loss weights, as literals where they can be written down."""
     given = internals.compile_options(model)
     values = {name: given.get(name) for name in ("loss_weights", "metrics", "weighted_metrics")}
     return {
         name: json.loads(json.dumps(value))
+        if all(isinstance(x, str | int | float) for x in tree.flatten(value))
+        else AS_BEFORE
         for name, value in values.items()
-        if value and all(isinstance(part, str | int | float) for part in tree.flatten(value))
+        if value
     }
 
 

@@ -7,7 +7,7 @@ import keras
 
 from floodmark.analyzer.settings import Edit
 from floodmark.frontends.frameworks.choice import keras_backend
-from floodmark.frontends.keras import edits
+from floodmark.frontends.keras import edits, internals
 from floodmark.frontends.keras.recipes import for_backend
 from floodmark.frontends.keras.recipes.pool import pool
 from floodmark.frontends.keras.recipes.prefill_in_chunks import prefill_in_chunks
@@ -59,5 +59,9 @@ def _own(recipe: str) -> Any:
 def _compiled(model: keras.Model, like: Any, arguments: edits.CompileArguments, **changed: object) -> Any:
     if arguments is not None:
         optimizer = changed.pop("optimizer", None) or type(like.optimizer).from_config(like.optimizer.get_config())
-        model.compile(optimizer, **{"loss": like.loss, "jit_compile": like.jit_compile, **arguments, **changed})
+        kept = {
+            name: internals.compile_options(like).get(name) for name, x in arguments.items() if x == edits.AS_BEFORE
+        }
+        given = {"loss": like.loss, "jit_compile": like.jit_compile, **arguments, **kept, **changed}
+        model.compile(optimizer, **given)
     return model

@@ -8,6 +8,7 @@ from floodmark.analyzer.settings import Edit
 
 # The literal arguments to compile the changed model with, such as its metrics. None for inference, which needs none.
 CompileArguments = Mapping[str, object] | None
+AS_BEFORE = "as before"  # stands for an argument that holds objects, such as metrics, and so is no literal
 
 
 class ForTheBuilder(Edit):

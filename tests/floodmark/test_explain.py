@@ -2,15 +2,21 @@
 
 import keras
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from keras import layers as L
 
 import floodmark
+from benchmarks.accuracy.claims import faults
 from benchmarks.keras_runs import builder
+from tests.frontends.onnx_models import block
 
 
 def explanation(model, **options):
     target = builder(f"reference.py:{model}") if isinstance(model, str) else model
-    return " ".join(floodmark.analyze(target, **options).to_dict()["explanation"])
+    report = floodmark.analyze(target, **options).to_dict()
+    assert not list(faults(report))
+    return " ".join(report["explanation"])
 
 
 @pytest.mark.parametrize("device", ["cpu", "T4"])
@@ -59,3 +65,41 @@ def test_the_dense_after_flatten_is_the_cause():
     text = explanation("cnn_lstm_640px", batch=1, host_memory="64GB")
     assert "Dense after Flatten, time_distributed_4, holds 23.8 billion weights" in text
     assert "No batch size helps" in text
+
+
+def test_square_images_are_no_attention():
+    def build():
+        return keras.Sequential([keras.Input((28, 28)), L.Flatten(), L.Dense(10, activation="softmax")])
+
+    text = explanation(build, dataset=["60000x28x28"], device="T4")
+    assert "The data set's arrays" in text
+    assert not any(word in text for word in ("attention", "steps", "length"))
+
+
+def test_a_kernels_gradient_for_each_sample_is_not_the_softmaxs_scores():
+    class Head(L.Dense):
+        def call(self, x):
+            return self.activation(keras.ops.matmul(x, keras.ops.tile(self.kernel[None], (64, 1, 1))))
+
+    def build():
+        return keras.Sequential([keras.Input((20, 256)), Head(15000, activation="softmax", use_bias=False)])
+
+    assert "softmax in head is the cause" not in explanation(build, batch=64)
+
+
+BLOCK = floodmark.load(block())  # 32 features, in 4 heads of 8
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.sampled_from([2, 4, 8, 32, 128]), st.sampled_from([128, 256, 512]))
+def test_axes_keep_their_roles_where_their_sizes_are_equal(batch, steps):
+    text = explanation(BLOCK, batch=batch, dims={"steps": steps})
+    assert f"batch {batch} x heads 4 x steps {steps} x steps {steps} x 4 bytes" in text
+
+
+def test_a_wrong_figure_is_found():
+    report = floodmark.analyze(BLOCK, batch=8, dims={"steps": 512}).to_dict()
+    text = report["claims"][1]["text"]
+    for right, wrong in (("steps 512", "steps 513"), (" MiB", " GiB"), ("% of", "0% of")):
+        report["claims"][1]["text"] = text.replace(right, wrong, 1)
+        assert list(faults(report))

@@ -20,8 +20,8 @@ from floodmark.analyzer.schedule.timeline import Timeline
 from floodmark.analyzer.units import KIB, format_bytes
 
 _WITHOUT_ARENA = (
-    "With no arena, glibc keeps the holes that tensors under 32 MiB leave. How many varies, so the figure is for the worst "
-    "case, and the real need is often less. MALLOC_MMAP_THRESHOLD_=131072 in the environment prevents them."
+    "With no arena, glibc keeps the holes that tensors under 32 MiB leave. How many varies, so the figure is for "
+    "the worst case, and the real need is often less. MALLOC_MMAP_THRESHOLD_=131072 in the environment prevents them."
 )
 _PAGE = 4 * KIB
 _SMALL = 64 * KIB  # tensors that hardly move a heap

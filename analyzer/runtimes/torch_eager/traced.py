@@ -35,6 +35,7 @@ class TracedTorch(OpByOp):
         self._requests = requests if is_as_run else None
         self._buckets = _add_buckets(graph) if (settings.spread.gpus or 1) > step.cards.gpus else 0
         self._nccl = _NCCL * ((settings.spread.gpus or 1) > 1)
+        _share_out_updates(graph)
         graph = _with_holds(graph)
         self._graph = _placed(graph) if settings.card else graph
         apply_rule(_plan, self._graph.ops)
@@ -88,6 +89,16 @@ def _allow_for_cycles(execution: Execution) -> None:
     demand, left = execution.demands[device], _UNCOLLECTED * max(made, default=0)
     execution.demands[device] = replace(demand, high=demand.high + left, allocator=demand.allocator + left)
     execution.assumptions.append(f"Python's collector frees some tensors late, which may take {format_bytes(left)}.")
+
+
+def _share_out_updates(graph: Graph) -> None:
+    """One call of an optimizer serves many weights, and each result is that of its own weight's layer."""
+    layers = {x: x.layer for x in graph.inputs}
+    for op in graph.ops:
+        for slot, y in enumerate(op.outputs):
+            if op.type.startswith("_foreach") and op.inputs[slot:]:
+                y.layer = layers.get(op.inputs[slot], "")
+            layers[y] = y.layer or op.layer
 
 
 def _plan(op: Op) -> None:
