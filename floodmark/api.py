@@ -107,7 +107,9 @@ def diagnose(model: object = None, *, log: object = None, **options: Unpack[Opti
     if has_choice and not options.get("backend"):  # the log may be in the words of one
         options["backend"] = next((x.name for x in all_backends() if x.name == failure.kind), None)
     source, settings, options = prepare(model, options)
-    return diagnose_failure(failure, source, settings, cpu_chosen=bool(options.get("device")) and not settings.card)
+    found = diagnose_failure(failure, source, settings, cpu_chosen=bool(options.get("device")) and not settings.card)
+    found._verbose = bool(options.get("verbose"))
+    return found
 
 
 def _cached(

@@ -26,7 +26,8 @@ _NOT_MODELLED = {
     "Intel's cards are": r"intel|\barc\b|gaudi|\bxpu",
 }
 _AMPERE = 8
-_CONTEXT, _CONTEXT_PER_THREAD = 45 * MIB, 2240  # a line through PyTorch's public logs: docs/gpus.md
+# A line through 76 of PyTorch's public errors, with a median distance of 16 MiB: benchmarks/data/torch_contexts.json.
+_CONTEXT, _CONTEXT_PER_THREAD = 45 * MIB, 2240
 _TYPICAL_PROCESSORS = {(7, 5): 40, (8, 0): 108, (8, 9): 128, (9, 0): 132, (10, 0): 148, (12, 0): 170}
 
 

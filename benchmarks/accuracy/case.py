@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from benchmarks.accuracy.claims import checked_run
 from benchmarks.records import DATA
 from floodmark import analysis, model
 from floodmark.analyzer.graph.ops import Graph
@@ -47,7 +48,7 @@ class Case:
 
 
 def peak(source: Source, settings: Settings) -> Figures:
-    return {"peak": analysis.run(source, settings).peak}
+    return {"peak": checked_run(source, settings).peak}
 
 
 def replay(case: Case, store: bool = False) -> Figures:

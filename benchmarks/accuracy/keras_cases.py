@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.accuracy.case import Case, Figures, peak
+from benchmarks.accuracy.claims import checked_run
 from benchmarks.keras_runs import builder
 from benchmarks.records import Record, recorded
 from floodmark.analysis import run
@@ -81,7 +82,7 @@ def _builder(target: str, backend: str) -> Callable[[], Any]:
 
 def _on_a_cpu(source: Source, settings: Settings) -> Figures:
     """`usual` is the usual estimate: the weights and the layers' outputs."""
-    analysis = run(source, settings)
+    analysis = checked_run(source, settings)
     weights = sum(x.nbytes for x in analysis.step.graph.inputs if x.category == "weights")
     usual = weights + sum(layer.output_bytes for layer in analysis.step.layers)
     high = analysis.execution.demands[analysis.device].high

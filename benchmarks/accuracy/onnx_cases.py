@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.accuracy.case import Case, Figures, peak
+from benchmarks.accuracy.claims import checked_run
 from benchmarks.accuracy.keras_cases import largest_batch
 from benchmarks.records import DATA, Record, recorded
 from floodmark.advice.onnx import changes
@@ -82,7 +83,7 @@ def _in_one_run(record: Record, source: Source, settings: Settings) -> Figures:
 
 
 def _on_a_card(source: Source, settings: Settings) -> Figures:
-    analysis = run(source, settings)
+    analysis = checked_run(source, settings)
     return {"peak": analysis.peak, "arena": analysis.execution.demands[GPU].allocator}
 
 
@@ -109,7 +110,7 @@ def resident_options(record: Record) -> dict:
 
 
 def _resident(source: Source, settings: Settings) -> Figures:
-    analysis = run(source, settings)
+    analysis = checked_run(source, settings)
     timeline, required = analysis.execution.timeline, analysis.required(HOST)
     weights = timeline.breakdown(timeline.peak_step(HOST), HOST)["weights"]
     return {"median": required, "highest": required, "live": analysis.peak - weights}

@@ -98,6 +98,7 @@ class Diagnosis(Result):
             gaps=[gap["reason"] for gap in outcome.gaps],
             warnings=outcome.warnings,
             assumptions=outcome.assumptions,
+            verbose=self._verbose,
         )
 
     def __repr__(self) -> str:

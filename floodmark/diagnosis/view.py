@@ -21,18 +21,19 @@ def diagnosis_view(
     gaps: Sequence[str],
     warnings: Sequence[str],
     assumptions: Sequence[str],
+    verbose: bool,
 ) -> Group:
-    """What does not fit is left to the JSON, the least needed first."""
+    """What does not fit is left to --verbose, the least needed first."""
     parts = {"why": why, "steps": steps, "gaps": gaps, "warnings": warnings, "assumptions": assumptions}
     firsts = [(name, sentence) for name in ("steps", "gaps", "warnings") for sentence in parts[name][:1]]
     wanted = [*firsts, *((name, x) for name in ("why", "steps", "gaps", "warnings") for x in parts[name])]
     wanted += [("assumptions", x) for x in assumptions[:1]] + [("why", x) for x in details[:_MOST_DETAILS]]
-    wanted += [("assumptions", x) for x in assumptions]
+    wanted += [("assumptions", x) for x in assumptions] + [("why", x) for x in details if verbose]
     shown: dict[str, list[str]] = {name: [] for name in parts}
-    room, left_out = MOST_LINES - _FOOTER - _height(headline), len(details[_MOST_DETAILS:])
+    room, left_out = MOST_LINES - _FOOTER - _height(headline), 0 if verbose else len(details[_MOST_DETAILS:])
     for name, sentence in dict.fromkeys(wanted):
         height = _height(sentence) + (0 if shown[name] else 2)  # a blank line and the title
-        if height <= room:
+        if height <= room or verbose:
             shown[name].append(sentence)
             room -= height
         else:
@@ -44,7 +45,7 @@ def diagnosis_view(
         paragraphs("Why", shown["why"]),
         paragraphs("What to do", shown["steps"]),
         assumptions_view(shown["assumptions"]),
-        Group("", plain(f"--json has {left_out} more.", "dim")) if left_out else Group(),
+        Group("", plain(f"--verbose has {left_out} more.", "dim")) if left_out else Group(),
     )
 
 

@@ -5,6 +5,7 @@ A role moves only from an op's operands to its results. Where the operands leave
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import combinations
 from math import prod
 from typing import NamedTuple
@@ -31,6 +32,7 @@ _PRODUCTS = re.compile(r"matmul|gemm|^b?mm$|^(add|badd)b?mm$|^linear$")
 _CONVOLUTIONS = re.compile(r"conv(?!ert)(?!.*(backprop|backward|grad))")
 _RESIZES = re.compile(r"conv(?!ert)|pool|pad|slice|concat|^cat$|split|resize|upsample|window|tile|sum|mean|max|min")
 _LOOKUPS = re.compile(r"gather|^embedding$")
+_READS_SEQUENCES = re.compile(r"matmul|gemm|mm$|linear|gather|embedding|^dot|einsum|conv(?!ert)|rnn|lstm|gru")
 _STACKS, _ROWS = ("tensorliststack", "write_row", "stack"), ("tensorlistfromtensor", "read_row")
 _MOST_FACTORS = 8
 
@@ -124,23 +126,25 @@ class Carrier:
     def _carry(self, graph: Graph) -> None:
         for op in graph.ops:
             self._read_symbols(op)
+            kind = op.type.lower().rpartition(".")[2]
             if op.body:
                 self._carry_through(op, op.body)
-                continue
-            kind = op.type.lower().rpartition(".")[2]
-            for slot, y in enumerate(op.outputs):
-                if roles := self._of_a_list(op, kind, y) or (y.shape and self._result(op, kind, slot, y)):
-                    self.roles[y] = roles
-                    is_used = _PRODUCTS.search(kind) or _LOOKUPS.search(kind) or kind.startswith(("dot", "einsum"))
-                    if (
-                        is_used or _CONVOLUTIONS.search(kind) or "rnn" in kind or "lstm" in kind
-                    ) and not self.has_steps:
-                        self.has_steps = op.phase == "forward" and any(x.role == STEPS for x in factors(roles))
+            elif _keeps_its_axes(op, kind) and op.inputs[0] in self.roles:
+                self.roles[op.outputs[0]] = self.roles[op.inputs[0]]
+            else:
+                self._carry_over(op, kind)
         for op in reversed(graph.ops):  # masks, zeros and labels are what they are combined with
-            if len(op.outputs) == 1 and (y := op.outputs[0]) in self.roles and not op.body and not _order_in(op):
+            if len(op.outputs) == 1 and (roles := self.roles.get(y := op.outputs[0])) and not op.body:
                 for x in self._in_line(op):
-                    if x.shape == y.shape and x.shape and not _PRODUCTS.search(op.type.lower()):
-                        self.roles[x] = _filled(self.of(x), [self.roles[y]])
+                    if x.shape == y.shape and self.roles.get(x) is not roles and not _mixes(op.type.lower()):
+                        self.roles[x] = _filled(self.of(x), [roles])
+
+    def _carry_over(self, op: Op, kind: str) -> None:
+        for slot, y in enumerate(op.outputs):
+            if roles := self._of_a_list(op, kind, y) or (y.shape and self._result(op, kind, slot, y)):
+                self.roles[y] = roles
+                if not self.has_steps and op.phase == "forward" and _READS_SEQUENCES.search(kind):
+                    self.has_steps = any(x.role == STEPS for x in factors(roles))
 
     def _read_symbols(self, op: Op) -> None:
         """An ONNX file names its dimensions."""
@@ -190,8 +194,7 @@ class Carrier:
             if tuple(map(size_of, roles)) == y.shape:
                 return roles
         lined_up = sorted(self._in_line(op), key=lambda x: (x.shape != y.shape, x in self._weights))
-        is_mixed = _PRODUCTS.search(kind) or _order_in(op) is not None or "backpropfilter" in kind
-        found = _filled(unknown(y.shape), () if is_mixed else map(self.of, lined_up))
+        found = _filled(unknown(y.shape), () if _mixes(kind) else map(self.of, lined_up))
         if all(axis[0].role or size_of(axis) == 1 for axis in found):
             return found
         return _filled(found, [by_operands(y.shape, operands)])
@@ -255,6 +258,17 @@ class Carrier:
         yield (*rows, columns)
 
 
+@cache
+def _mixes(kind: str) -> bool:
+    """Whether an axis of a result may stand elsewhere than in an operand of the same shape."""
+    return bool(_PRODUCTS.search(kind) or re.search(r"transpose$|reorder|einsum|^dot|backpropfilter", kind))
+
+
+def _keeps_its_axes(op: Op, kind: str) -> bool:
+    is_plain = len(op.inputs) == len(op.outputs) == 1 and not _mixes(kind) and "strided" not in op.attrs
+    return is_plain and op.inputs[0].shape == op.outputs[0].shape != ()
+
+
 def _resized(axis: Axis, size: int) -> Axis:
     if size_of(axis) == size:
         return axis
@@ -262,7 +276,7 @@ def _resized(axis: Axis, size: int) -> Axis:
 
 
 def _order_in(op: Op) -> Sequence[int] | None:
-    """Of a transpose: None for any other op, and empty where it is not known."""
+    """Of a transpose, where it is known."""
     if "Reorder" in op.type and op.attrs.get("channels_last"):  # ONNX Runtime's way into and out of its blocked layout
         return (0, 3, 1, 2) if op.type.endswith("Input") else (0, 2, 3, 1)
     if op.type.lower() != "transpose":

@@ -33,4 +33,4 @@ def swapped(timeline: Timeline) -> Iterator[Timeline]:
         chosen = [life for life in ranked[:count] if pauses[life][1] - pauses[life][0] > 1]
         before = [replace(life, end=pauses[life][0] + 1) for life in chosen]
         after = [replace(life, start=pauses[life][1], buffer=-1 - life.buffer) for life in chosen]
-        yield Timeline(timeline.steps, [*(life for life in timeline.lifetimes if life not in chosen), *before, *after])
+        yield Timeline(timeline.steps, [*after, *(life for life in timeline.lifetimes if life not in chosen), *before])

@@ -1,4 +1,8 @@
-"""A step as XLA compiles it for a GPU. docs/xla.md describes the passes."""
+"""A step as XLA compiles it for a GPU. `compiler` has the passes in their order.
+
+A rule that names a source file of XLA's follows that file. The others were written from the compiler's optimised HLO
+and its buffer assignments.
+"""
 
 from __future__ import annotations
 
@@ -49,27 +53,25 @@ class Xla:
         self._convolves = any(op.type.lower().startswith(_CONVOLUTIONS) for op in step.graph.walk())
         self._process = process_bytes(step, has_card=True)
         self._compile(step)
-        self._recomputed, self._at_worst = self._recompute(), 0
+        self._recomputed = self._at_worst = 0
         self._too_much: int | None = None  # the pool that it would need even with recomputation
-        if self._recomputed:
-            self._weigh_recomputation(step)
+        self._recompute(step)
 
-    def _recompute(self, share: float = 1.0) -> int:
-        return self._compiled.recompute(int(self._card.memory_bytes * SHARE_OF_THE_CARD * share))
-
-    def _weigh_recomputation(self, step: Step) -> None:
-        """The pass is greedy, so the worse of two of its outcomes counts."""
-        rewritten = self._lowering, self._compiled, self._recomputed
+    def _recompute(self, step: Step) -> None:
+        """The pass is greedy, and XLA counts other bytes than we do. So its outcome under a lower limit counts too."""
+        limit, written = int(self._card.memory_bytes * SHARE_OF_THE_CARD), list(self._compiled.kernels)
+        twice = self._compiled.recompute(int(limit * (1 - _UNCERTAINTY)))
+        if self._compiled.kernels == written:
+            return
+        at_worst = _pool_to_trust(simulate(self._graph(None)), twice)
         self._compile(step)
-        written = _pool_size(simulate(self._graph(None)))
-        self._recompute(1 - _UNCERTAINTY)  # XLA counts other bytes than we do, as if its limit were lower
-        self._at_worst = _pool_size(simulate(self._graph(None)), at_worst=True)
-        self._lowering, self._compiled, self._recomputed = rewritten
+        as_written = _pool_size(simulate(self._graph(None)))
+        self._recomputed, self._at_worst = self._compiled.recompute(limit), at_worst
         tried = self.execute().demands[GPU]
         # Where the step would fit as it was written, XLA still runs the rewritten one.
-        if min(written, tried.allocator) + tried.reserve > self._card.memory_bytes:
+        if self._recomputed and min(as_written, tried.allocator) + tried.reserve > self._card.memory_bytes:
             self._compile(step)  # what fills the memory, and what would fit, is told of the step as it was written
-            self._recomputed, self._too_much = 0, tried.allocator
+            self._recomputed, self._at_worst, self._too_much = 0, 0, tried.allocator
 
     def _reserve(self) -> int:
         return reserve_bytes(self._card)
@@ -97,9 +99,7 @@ class Xla:
     def execute(self, order: Sequence[int] | None = None) -> Execution:
         timeline = simulate(graph := self._graph(order))
         gpu, host = timeline.peak(GPU), timeline.peak(HOST)
-        pool = max(_pool_size(timeline, at_worst=True), self._at_worst) if self._recomputed else _pool_size(timeline)
-        # A safety margin: the real pass is greedy too, and may miss some of what this one saves.
-        pool += min(self._recomputed, int(pool * _UNCERTAINTY))
+        pool = max(_pool_to_trust(timeline, self._recomputed), self._at_worst)
         on_card = Demand(gpu, gpu, pool, self._reserve(), _UNCERTAINTY)
         demands = {
             GPU: with_pool(on_card, self._card, self._use, lambda: _pool_size(timeline, growth=True)),
@@ -125,6 +125,12 @@ def _feed_from_host(graph: Graph) -> None:
             copies.append(copy_op(source, tensor, tensor.layer))
             graph.outputs.append(tensor)
     graph.ops[:0] = copies
+
+
+def _pool_to_trust(timeline: Timeline, recomputed: int) -> int:
+    """With a safety margin: the real pass is greedy too, and may miss some of what this one saves."""
+    pool = _pool_size(timeline, at_worst=bool(recomputed))
+    return pool + min(recomputed, int(pool * _UNCERTAINTY))
 
 
 def _pool_size(timeline: Timeline, growth: bool = False, at_worst: bool = False) -> int:
