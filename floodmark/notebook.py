@@ -28,8 +28,10 @@ def register(shell: Any) -> None:
         cells = [Cell("", "", is_history=True), *cells, *[Cell(str(Path.cwd() / "cell"), f"\n{cell}")] * bool(cell)]
         try:
             options = cli.analyze.make_context("floodmark", shlex.split(line)).params
-            if {options.pop(name) for name in ("model", "as_json", "html")} - {None, False}:
-                raise FloodmarkError("The magic takes no model, --json or --html. Use its result, a floodmark.Report.")
+            if {options.pop(name) for name in ("model", "as_json", "html", "trace")} - {None, False}:
+                raise FloodmarkError(
+                    "The magic takes no model, --json, --html or --trace. Use the Report that it returns."
+                )
             return api.analyze(program_of(Path("cell"), cells, Settings()), **options)
         except (FloodmarkError, click.ClickException, ValueError) as error:
             from IPython.core.error import UsageError

@@ -22,7 +22,7 @@ def create_residents(timeline: Timeline, device: Device, pool: Pool, smallest: i
             pool.free(temporaries)
 
 
-def creation_notes(timeline: Timeline, device: Device) -> list[str]:
+def creation_warnings(timeline: Timeline, device: Device) -> list[str]:
     pool = Pool()
     create_residents(timeline, device, pool)
     if pool.size <= _NOTABLE * timeline.peak(device):

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from math import prod
+from math import ceil, prod
 
 import msgspec
 
 from floodmark import analysis
 from floodmark.analyzer.settings import Settings
+from floodmark.analyzer.units import BITS
 from floodmark.frontends.source import Source
 from floodmark.report.recording import record_of
 
@@ -34,10 +35,14 @@ def faults(report: dict) -> Iterator[str]:
         evidence, text = [rows[at] for at in claim["evidence"]], claim["text"]
         each = [row["bytes"] // max(row["count"], 1) for row in evidence]
         sizes = [peak, claim["bytes"], *each, *(row["bytes"] for row in evidence), *_figures(claim, report, evidence)]
+        shaped = [ceil(prod(row["shape"]) * BITS[row["dtype"]] / 8) for row in evidence]
         checks = {
             "its bytes are not its evidence's": claim["bytes"] == sum(row["bytes"] for row in evidence),
             "a size is not in the record": all(_is_among(x, sizes) for x in re.findall(_SIZE, text)),
-            "a product is no tensor's size": all(_product(x) in each for x in re.findall(_PRODUCT, text)),
+            "a product is no tensor's size": all(_product(x) in shaped for x in re.findall(_PRODUCT, text)),
+            "a product is not what it equals": all(
+                _is_among((size, unit), [_product(x)]) for x, size, unit in re.findall(f"({_PRODUCT}) = {_SIZE}", text)
+            ),
             "a share is wrong": _has_right_shares(claim, sizes, peak, device["breakdown"]),
             "its words are broken": not re.search(_BROKEN, text),
         }

@@ -55,6 +55,11 @@ class Axes:
         return [op for op in self.step.graph.walk() if op.type.lower().startswith(_SOFTMAX_OPS) and op.inputs]
 
     @cached_property
+    def _normalises(self) -> bool:
+        """JAX may have written a softmax out."""
+        return bool(self._softmaxes) or any(op.type == "exp" for op in self._ops.values())
+
+    @cached_property
     def classifiers(self) -> dict[str, Shape]:
         """The layers whose softmax is over classes, with the shape of their scores."""
         over = {op.layer: self._carrier.of(op.inputs[0])[-1:] for op in self._softmaxes if op.phase == "forward"}
@@ -104,7 +109,7 @@ class Axes:
 
     def is_attention(self, held: Held) -> bool:
         kind = self.layers[held.layer].type if held.layer in self.layers else ""
-        return self.count(held, STEPS) > 1 and ("attention" in kind.lower() or bool(self._softmaxes))
+        return self.count(held, STEPS) > 1 and ("attention" in kind.lower() or self._normalises)
 
     def arithmetic(self, held: Held) -> str:
         if held.is_shapeless:

@@ -9,7 +9,7 @@ from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.schedule.timeline import IN_FLIGHT
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.claims import CULPRIT, Claim, LiveSet, names, total
-from floodmark.explain.live import FOR_SAMPLING, Held
+from floodmark.explain.live import FOR_SAMPLING, Held, called
 from floodmark.explain.loops import Loop
 from floodmark.explain.roles import STEPS
 from floodmark.frontends.frameworks.backend import backend_of
@@ -115,7 +115,7 @@ def _softmax(live: LiveSet) -> Iterator[Claim]:
         if len(shape) != 3 or shape[1] == 1:
             continue
         scores = [item for item in live.held if item.category != "inputs" and live.axes.classifier_of(item) == name]
-        subject, output = f"The {shape[-1]:,}-way softmax in {name}", live.layer(name).output_bytes
+        subject, output = f"The {shape[-1]:,}-way softmax in {called(name)}", live.layer(name).output_bytes
         scratch = [x for x in live.of(name) if x.is_shapeless and "softmax" in x.op_type.lower()] if scores else []
         if live.share(scores := scores + scratch) >= CULPRIT:
             training = live.axes.step.mode == "training"
@@ -153,9 +153,10 @@ def _large_weights(live: LiveSet) -> Iterator[Claim]:
         if name and count and live.share(tied) >= 2 * CULPRIT and all(item.count == 1 for item in tied):
             layer = live.layer(name)
             flattened = any(live.layer(source).step_type == "Flatten" for source in _sources(live, layer))
+            subject = f"The {layer.step_type or 'layer'}{' after Flatten' * flattened}, {called(name)},"
             text = (
-                f"The {layer.step_type or 'layer'}{' after Flatten' * flattened}, {name}, holds {_in_words(count)} "
-                f"weights. With all that is kept for each weight they take {live.amount(tied)}, whatever the batch."
+                f"{subject} holds {_in_words(count)} weights. With all that is kept for each weight they take "
+                f"{live.amount(tied)}, whatever the batch."
             )
             yield Claim("weights", text, tied)
 
@@ -196,7 +197,7 @@ def _timesteps(live: LiveSet, loops: Sequence[Loop]) -> Iterator[Claim]:
             each = f"each of {loop.steps:,} timesteps keeps {format_bytes(loop.bytes_per_step)} for {reader}"
             kept = (x for x in live.of(loop.layer) if x.category == "activations")
             states = [x for x in kept if x.count > 1 or x.is_shapeless or live.axes.count(x, STEPS)]
-            text = f"In {loop.layer or 'a loop'}, {each}: {format_bytes(whole)} in all."
+            text = f"In {called(loop.layer) or 'a loop'}, {each}: {format_bytes(whole)} in all."
             yield Claim("timesteps", text, states, {"each_step": loop.bytes_per_step, "all_steps": whole})
 
 

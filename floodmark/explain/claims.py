@@ -8,7 +8,7 @@ from typing import Literal
 from floodmark.analyzer.graph.step import Layer
 from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import Axes
-from floodmark.explain.live import Held
+from floodmark.explain.live import Held, called
 
 CULPRIT = 0.25  # the share of the peak from which something is called a cause
 Kind = Literal[
@@ -67,5 +67,5 @@ def total(items: Iterable[Held]) -> int:
 
 
 def names(layers: Iterable[str]) -> str:
-    found = list(dict.fromkeys(filter(None, layers)))
+    found = list(dict.fromkeys(map(called, filter(None, layers))))
     return ", ".join(found[:3]) + (f" and {len(found) - 3} more" if len(found) > 3 else "") or "the model"

@@ -10,7 +10,7 @@ from floodmark.analyzer.units import format_bytes
 from floodmark.explain.axes import Axes
 from floodmark.explain.causes import causes, is_timesteps, sequence_gradients
 from floodmark.explain.claims import CULPRIT, Claim, LiveSet, total
-from floodmark.explain.live import Held
+from floodmark.explain.live import Held, called
 from floodmark.explain.loops import Loop
 from floodmark.explain.roles import BATCH, STEPS
 
@@ -66,14 +66,14 @@ def _moment(analysis: Analysis, live: LiveSet, device: Device) -> Claim:
     timeline = analysis.execution.timeline
     step = timeline.peak_step(device)
     op, parts = timeline.steps[step], Counter(timeline.breakdown(step, device))
-    large = {name.replace("_", " "): size for name, size in parts.most_common(3) if size * 20 >= live.peak}
+    large = {name.replace("_", " "): size for name, size in parts.most_common() if size * 20 >= live.peak}
     rest = live.peak - sum(large.values())
     shares = percentages(large | {"other": rest} if 200 * rest >= live.peak else large)
     phase = _PHASES[op.phase]
     if analysis.step.mode == "generation":
         phase = "the last decoding step" if op.role == "decode" else "the prefill"
     is_of_one = op.layer and all(y.layer in ("", op.layer) for y in op.outputs)
-    when = f"in {phase}, at {op.layer}" if is_of_one else f"in {phase}"
+    when = f"in {phase}, at {called(op.layer)}" if is_of_one else f"in {phase}"
     if op.type == "ConvertDataset" or not (op.layer or op.inputs):
         when = "after the last batch" if step else "before the first step"
     made_of = ", ".join(f"{share}% {name}" for name, share in shares.items())
@@ -102,8 +102,8 @@ def _largest_category(live: LiveSet) -> Claim:
     for item in items:
         layers[item.layer] += item.nbytes
     (name, most), count = layers.most_common(1)[0], sum(map(bool, layers))
-    where = "" if not name else f", mostly in {name}" if 2 * most > total(items) else f", spread over {count:,} layers"
-    return Claim("category", f"{subject} {live.amount(items)}{where}.", items)
+    where = f", mostly in {called(name)}" if 2 * most > total(items) else f", spread over {count:,} layers"
+    return Claim("category", f"{subject} {live.amount(items)}{where * bool(name)}.", items)
 
 
 def _largest_layers(live: LiveSet) -> Iterator[Claim]:
@@ -114,12 +114,14 @@ def _largest_layers(live: LiveSet) -> Iterator[Claim]:
         largest = items[0]
         if largest.life.tensor.role in PIPELINE_ROLES:  # which the causes describe
             continue
-        alike = [x for x in items if x.life.size == largest.life.size and not x.is_shapeless] or [largest]
+        sizes = largest.life.size, largest.life.tensor.nbytes
+        alike = [x for x in items if (x.life.size, x.life.tensor.nbytes) == sizes and not x.is_shapeless] or [largest]
         reasons: Counter[str] = Counter()
         for item in alike:
             reasons[item.kept_for] += item.nbytes // item.life.size
         copies, kind = reasons.total(), live.layer(name).type
-        size = f"{live.axes.arithmetic(largest)} = {format_bytes(largest.life.size)}"
+        joint = " =" if largest.life.size == largest.life.tensor.nbytes else " in a buffer of"
+        size = f"{live.axes.arithmetic(largest)}{joint} {format_bytes(largest.life.size)}"
         if largest.is_shapeless:
             alike, detail = [largest], f"{format_bytes(largest.nbytes)} of that is kept for {largest.kept_for}"
         elif copies == 1:
@@ -133,7 +135,7 @@ def _largest_layers(live: LiveSet) -> Iterator[Claim]:
             detail = f"{copies:,} tensors of {size} each. It keeps {', '.join(why)}"
         rest = total(items) - total(alike)
         detail += f". Its other tensors take {format_bytes(rest)}" * (200 * rest > total(items))
-        subject = f"{name} ({kind})" if kind and kind != name else name
+        subject = f"{called(name)} ({kind})" if kind and kind != name else called(name)
         yield Claim("layer", f"{subject} holds {live.amount(items)}: {detail}.", items, {"others": rest})
 
 

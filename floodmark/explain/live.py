@@ -64,6 +64,11 @@ _ROLE_REASONS: dict[TensorRole | None, str] = {
 }
 
 
+def called(layer: str) -> str:
+    """PyTorch's Sequential only numbers its layers."""
+    return f"layer {layer}" if layer[:1].isdigit() else layer
+
+
 def held_at_peak(analysis: Analysis, device: Device) -> list[Held]:
     """Largest first."""
     timeline = analysis.execution.timeline
@@ -113,8 +118,8 @@ def kept_for(life: Lifetime, running: Op | None = None, spent: str = "") -> str:
     if reader is None:
         return f"the result of {maker.type}" if maker is running else "a result of the step"
     if spent:
-        return spent
-    layer = reader.layer or reader.name
+        return "the weight's gradient" if life.category == "gradients" and reader.phase == "update" else spent
+    layer = called(reader.layer or reader.name)
     if reader.type == "Sample":
         return FOR_SAMPLING
     if reader.phase == "update":

@@ -29,10 +29,10 @@ _SYMBOLS = {BATCH: "batch", STEPS: "seq|len|past|total|time|step|token", "height
 _SPACE = {1: (STEPS,), 2: ("height", "width")}
 _RESHAPES = re.compile(r"reshape|view|squeeze|flatten|expanddims")
 _PRODUCTS = re.compile(r"matmul|gemm|^b?mm$|^(add|badd)b?mm$|^linear$")
-_CONVOLUTIONS = re.compile(r"conv(?!ert)(?!.*(backprop|backward|grad))")
 _RESIZES = re.compile(r"conv(?!ert)|pool|pad|slice|concat|^cat$|split|resize|upsample|window|tile|sum|mean|max|min")
 _LOOKUPS = re.compile(r"gather|^embedding$")
 _READS_SEQUENCES = re.compile(r"matmul|gemm|mm$|linear|gather|embedding|^dot|einsum|conv(?!ert)|rnn|lstm|gru")
+_SLICES, _SLICES_BACK = ("stridedslice", "slice", "select"), ("stridedslicegrad", "slice_backward", "select_backward")
 _STACKS, _ROWS = ("tensorliststack", "write_row", "stack"), ("tensorlistfromtensor", "read_row")
 _MOST_FACTORS = 8
 
@@ -103,7 +103,7 @@ class Carrier:
         self.roles: dict[Tensor, Roles] = {}
         self.has_steps = False  # or else no op treats the inputs' second axis as a sequence
         self._step, self._weights = step, set[Tensor]()
-        self._is_turned = step.origin.framework in ("onnx", "torch")  # channels come first
+        self._sliced: dict[str, dict[Shape, Roles]] = {}  # what each layer took slices of
         for x in step.graph.inputs:
             if x.category in ("weights", "optimizer_state"):
                 self._weights.add(x)
@@ -119,14 +119,15 @@ class Carrier:
         rank = len(x.shape) - 1
         if x.role == "labels" or x.category == "cache":
             return [""] * rank
-        image = (CHANNELS, *_SPACE[2]) if self._is_turned else (*_SPACE[2], CHANNELS)
-        usual = {1: (FEATURES if "float" in x.dtype else STEPS,), 2: (STEPS, FEATURES), 3: image}
+        usual = {1: (FEATURES if "float" in x.dtype else STEPS,), 2: (STEPS, FEATURES)}
         return usual.get(rank, [""] * rank)
 
     def _carry(self, graph: Graph) -> None:
         for op in graph.ops:
             self._read_symbols(op)
             kind = op.type.lower().rpartition(".")[2]
+            if op.inputs and op.inputs[0] in self.roles:
+                self._read_operand(op, kind, op.inputs[0])
             if op.body:
                 self._carry_through(op, op.body)
             elif _keeps_its_axes(op, kind) and op.inputs[0] in self.roles:
@@ -145,6 +146,15 @@ class Carrier:
                 self.roles[y] = roles
                 if not self.has_steps and op.phase == "forward" and _READS_SEQUENCES.search(kind):
                     self.has_steps = any(x.role == STEPS for x in factors(roles))
+
+    def _read_operand(self, op: Op, kind: str, x: Tensor) -> None:
+        if kind in _SLICES:
+            self._sliced.setdefault(op.layer, {})[x.shape] = self.roles[x]
+        elif len(x.shape) == 4 and op.phase == "forward" and _convolves(kind) and x in self._in_line(op):
+            # Only a convolution tells where an image has its channels.
+            names = ("", CHANNELS, *_SPACE[2]) if _has_channels_first(op, kind) else ("", *_SPACE[2], CHANNELS)
+            named = [name * (size > 1) for name, size in zip(names, x.shape, strict=True)]
+            self.roles[x] = _filled(self.roles[x], [_named(x.shape, named)])
 
     def _read_symbols(self, op: Op) -> None:
         """An ONNX file names its dimensions."""
@@ -207,6 +217,8 @@ class Carrier:
         first, rank = given[0], len(y.shape)
         if order := _order_in(op):
             yield tuple(first[at] for at in order if at < len(first))
+        elif kind in _SLICES_BACK:
+            yield self._sliced.get(op.layer, {}).get(y.shape, ())
         elif _RESHAPES.search(kind) and not op.attrs.get("strided") and prod(y.shape) == prod(map(size_of, first)):
             yield regrouped(first, y.shape)
         elif kind == "broadcast_in_dim":
@@ -228,7 +240,7 @@ class Carrier:
             yield from self._product(op, kind, y)
         elif _LOOKUPS.search(kind) and len(given) > 1 and len(first) == 2:
             yield (*given[1][: rank - 1], first[1])
-        elif _CONVOLUTIONS.search(kind) and (self._is_turned or kind == "convolution") and rank - 2 in _SPACE:
+        elif _convolves(kind) and _has_channels_first(op, kind) and rank - 2 in _SPACE:
             yield (
                 regrouped(first, (y.shape[0], prod(map(size_of, first)) // max(y.shape[0], 1)))[0],
                 *_named(y.shape[1:], (CHANNELS, *_SPACE[rank - 2])),
@@ -262,6 +274,20 @@ class Carrier:
 def _mixes(kind: str) -> bool:
     """Whether an axis of a result may stand elsewhere than in an operand of the same shape."""
     return bool(_PRODUCTS.search(kind) or re.search(r"transpose$|reorder|einsum|^dot|backpropfilter", kind))
+
+
+@cache
+def _convolves(kind: str) -> bool:
+    return bool(re.search(r"conv(?!ert)(?!.*(backprop|backward|grad))", kind))
+
+
+def _has_channels_first(op: Op, kind: str) -> bool:
+    """JAX and TensorFlow state a convolution's layout. In ONNX and PyTorch it is that, unless it says otherwise."""
+    if numbers := op.attrs.get("dimension_numbers"):
+        return tuple(numbers[0][:2]) == tuple(numbers[2][:2]) == (0, 1)
+    if layout := op.attrs.get("data_format"):
+        return "NC" in str(layout)
+    return not op.attrs.get("channels_last") and "nhwc" not in kind
 
 
 def _keeps_its_axes(op: Op, kind: str) -> bool:

@@ -119,6 +119,7 @@ def verdicts(record: Record, verbose: bool = True) -> list[tuple[Verdict, str]]:
         if _on(record, device, bool(record.gaps))[1] == first:
             lines.append((None, _parts(record, device)))
         elif verbose or use.capacity_bytes is not None or device == record.device:
+            line = f"This stage alone: {line}" if record.fits is False and _other_failing_stages(record) else line
             lines.append((verdict, f"{line} {_parts(record, device)}" if verbose else line))
     for stage in [x for x in _other_failing_stages(record) if _named(x) not in first][
         : None if verbose else _STAGES_NAMED

@@ -38,3 +38,19 @@ def test_weights_are_never_made_and_the_state_counts_as_that(tmp_path, code):
     report = analyze(tmp_path, code)
     assert (report["parameters"], report["complete"], report["fits"]) == (PARAMETERS, True, False)
     assert report["breakdown"]["optimizer_state"] == pytest.approx(2 * 4 * PARAMETERS, abs=64)
+
+
+def test_a_cause_names_the_module(tmp_path):
+    pytest.importorskip("flax")
+    code = """
+import flax.linen as nn, jax, numpy as np
+class Encoder(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.MultiHeadDotProductAttention(8)(nn.Dense(64)(x))
+model, x = Encoder(), np.zeros((4, 2048, 16), "float32")
+jax.jit(jax.grad(lambda weights, x: model.apply(weights, x).sum()))(model.init(jax.random.key(0), x), x)
+"""
+    text = " ".join(analyze(tmp_path, code)["explanation"])
+    assert "The attention softmax in Encoder.MultiHeadDotProductAttention_0 is the cause" in text
+    assert "batch 4 x heads 8 x steps 2,048 x steps 2,048 x 4 bytes" in text

@@ -101,7 +101,7 @@ def test_a_page_replaces_one_of_ours_but_none_written_by_hand(tmp_path):
     assert (tmp_path / "index.html").read_text() == by_hand
     for shape in ("10x10", "1024x256"):
         assert floodmark("analyze", f"--dataset={shape}", "--html", ours).returncode == 0
-    assert "Peak 3.0 MiB" in ours.read_text()  # with the two copies that fit makes
+    assert "3.0 MiB of tensors at the peak" in ours.read_text()  # with the two copies that fit makes
 
 
 @pytest.mark.slow

@@ -103,3 +103,18 @@ def test_a_wrong_figure_is_found():
     for right, wrong in (("steps 512", "steps 513"), (" MiB", " GiB"), ("% of", "0% of")):
         report["claims"][1]["text"] = text.replace(right, wrong, 1)
         assert list(faults(report))
+
+
+@pytest.mark.parametrize(
+    ("layout", "axes"),
+    [
+        ("channels_last", "batch 8 x height 64 x width 64 x channels 64"),
+        ("channels_first", "batch 8 x channels 64 x height 64 x width 64"),
+    ],
+)
+def test_a_convolution_tells_where_the_channels_are(layout, axes):
+    def build():
+        return keras.Sequential([keras.Input((64, 64, 64)), L.Conv2D(8, 1, data_format=layout)])
+
+    text = explanation(build, batch=8, mode="inference", device="T4")
+    assert axes in text.partition("(InputLayer) holds")[2].partition(". ")[0]

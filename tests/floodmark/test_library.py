@@ -18,11 +18,12 @@ from floodmark.options import Options
 OF_LANGUAGE_MODELS, OF_SESSIONS = "prompt new_tokens lora quantize", "ort_arena ort_memory_pattern ort_memory_reuse"
 KEYWORDS = (
     "mode batch dims input_shape device gpus backend runtime ort_optimization order optimizer loss precision place "
-    "host_memory dataset by custom_objects trust stage no_cache args"
+    "host_memory dataset by custom_objects trust stage no_cache args concurrency workers verbose"
 )
 FLAGS = (
     "--mode --batch --dim --input-shape --device --runtime --ort-optimization --optimizer --loss --precision --place "
-    "--order --host-memory --dataset --by --custom-objects --trust --stage --gpus --backend --json --no-cache"
+    "--order --host-memory --dataset --by --custom-objects --trust --stage --gpus --backend --json --no-cache "
+    "--concurrency --workers --verbose -v"
 )
 
 
@@ -48,14 +49,14 @@ def test_the_public_names():
     assert set(Options.__annotations__) == {*KEYWORDS.split(), *OF_LANGUAGE_MODELS.split(), *OF_SESSIONS.split()}
     assert members(floodmark.Model) == {"to_networkx"}
     report = {"peak_bytes", "peak_range_bytes", "required_bytes", "fits", "to_dict", "from_dict", "to_html"}
-    assert members(floodmark.Report) == report | {"complete", "gaps"}
+    assert members(floodmark.Report) == report | {"complete", "gaps", "to_trace"}
 
 
 def test_the_commands_and_their_flags():
     flags = {name: {o for p in c.params for o in p.opts if o[0] == "-"} for name, c in commands.commands.items()}
     common = {*FLAGS.split(), *(f"--{x}".replace("_", "-") for x in f"{OF_LANGUAGE_MODELS} {OF_SESSIONS}".split())}
     assert flags == {
-        "analyze": common | {"--html"},
+        "analyze": common | {"--html", "--trace"},
         "solve": common | {"--html", "--for"},
         "advise": common | {"--html"},
         "compare": common | {"--html", "--max-growth"},
@@ -154,7 +155,7 @@ def test_what_is_not_a_model_is_refused(model):
         floodmark.analyze(model)
 
 
-@pytest.mark.parametrize(("memory", "fits", "close"), [(25, False, False), (35, True, True), (45, True, False)])
-def test_room_for_three_copies_of_a_dataset_but_not_four_is_a_close_call(memory, fits, close):
+@pytest.mark.parametrize(("memory", "fits"), [(29, False), (32, True)])
+def test_a_dataset_needs_room_for_three_copies(memory, fits):
     host = floodmark.analyze(dataset=f"10x{2**30}:uint8", host_memory=f"{memory}GiB").to_dict()["devices"]["cpu"]
-    assert (host["fits"], host["close"]) == (fits, close)
+    assert (host["fits"], host["peak_bytes"]) == (fits, 3 * 10 * 2**30)

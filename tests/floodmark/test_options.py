@@ -74,6 +74,7 @@ def test_only_a_backends_folder_compares_its_name():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Compare) and any(map(is_name, (node.left, *node.comparators)))
         if "backend" in ast.unparse(node) or "framework" in ast.unparse(node)
+        if "failure.framework" not in ast.unparse(node)  # who wrote a log, for which no backend is loaded
     ]
     assert len(files) > 200 and found == []
 

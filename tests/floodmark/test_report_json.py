@@ -140,6 +140,6 @@ def test_a_damaged_report_is_refused_or_else_is_valid_and_can_be_shown():
                 continue
             opened += 1
             validate(damaged)
-            assert str(report).startswith("Peak")
+            assert str(report).startswith(("Fits", "Does not fit", "Cannot tell", "Needs"))
             assert report.to_html().endswith("</html>\n")
     assert opened > 20

@@ -40,6 +40,8 @@ def test_many_gaps_and_warnings_stay_within_thirty_narrow_lines():
     gap = {"kind": "absent", "file": None, "line": None, "device": None}
     data |= {"fits": None, "complete": False, "warnings": ["Mind this. " * 20] * 9}
     data["gaps"] = [gap | {"reason": f"Number {n} was not seen. " * 8} for n in range(9)]
+    for use in data["devices"].values():
+        use["fits"] = None
     text = str(floodmark.Report.from_dict(data))
     assert text.startswith("Cannot tell if it fits on the A100 40GB: needs at least")
     assert sum(len(textwrap.wrap(line, 110)) or 1 for line in text.splitlines()) <= 30

@@ -275,7 +275,7 @@ def test_layers_come_from_the_dynamo_exporters_notes():
 def test_sizes_that_onnx_runtime_knows_and_onnx_does_not(text, weights, shape):
     proto = model(text, **{name: np.array(value) for name, value in weights.items()})
     assert output_shapes(analyse(proto)) == [shape]
-    assert "Peak" in str(floodmark.analyze(proto))
+    assert "Largest tensors" in str(floodmark.analyze(proto, verbose=True))
 
 
 def test_a_declared_output_length_settles_an_inner_size():

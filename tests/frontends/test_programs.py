@@ -62,7 +62,8 @@ def test_the_verdict_is_that_of_the_worst_stage(wide_validation):
     assert (worst.fits, worst.to_dict()["batch"], worst.to_dict()["stage"]) == (False, 4096, 2)
     assert worst.peak_bytes > 4096 * 1_000_000 * 4
     assert (first.fits, first.to_dict()["batch"], first.to_dict()["devices"]["gpu"]["fits"]) == (False, 8, True)
-    assert "The validation at train.py:10 does not fit" in str(first)
+    assert str(first).startswith("Does not fit: the validation at train.py:10 needs")
+    assert "This stage alone: Fits on the T4" in str(first)
     assert str(Report.from_dict(first.to_dict())) == str(first)
     with pytest.raises(FloodmarkError, match="no stage 3"):
         floodmark.analyze(wide_validation, stage=3)

@@ -16,6 +16,7 @@ from floodmark.analyzer.graph.ops import Graph, Op, OpRole, Phase, Tensor
 from floodmark.frontends.tracing.specs import dtype_name
 
 _TAG = re.compile(r"floodmark\.(layer|role)\.(\w+)")
+_TRANSFORMS = re.compile(r"\w+\(|\)|\b(checkpoint|rematted_computation)\b")
 _CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 _NAMED = ("softmax", "log_softmax")  # these end in an op of their name that does nothing, for the explanation
@@ -79,6 +80,9 @@ class Converter:
     def _within(self, outer: _Context, stack: str) -> _Context:
         tags = dict(_TAG.findall(stack))  # the innermost of each kind
         layer, role = self._layers[int(tags["layer"])] if "layer" in tags else outer.layer, tags.get("role", outer.role)
+        if not self._layers:  # without Keras, a layer is a path of the program's own scopes, which Flax's modules open
+            scopes = (name for name in _TRANSFORMS.sub("", stack).split("/") if name.isidentifier())
+            layer = ".".join(filter(None, (outer.layer, *scopes)))
         phase = "update" if role == "optimizer" else "backward" if "transpose(" in stack else outer.phase
         return _Context(layer, role, phase, outer.scope)
 

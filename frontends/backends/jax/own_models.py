@@ -1,8 +1,10 @@
 """A jitted function and abstract arguments, as a Graph or a Step."""
 
 import os
+import re
 from collections import defaultdict, deque
 from dataclasses import replace
+from itertools import accumulate, takewhile
 from math import prod
 from typing import Any
 
@@ -127,6 +129,8 @@ def step_of(
     avals = traced.jaxpr.in_avals
     inputs = [replace(x, shape=tuple(aval.shape)) for x, aval in zip(labels, avals, strict=True)]
     graph = graph_of(traced, inputs, scopes, layers[0].name)
+    if not scopes.layers:
+        layers = [*layers, *_scopes_in(graph, layers[0].name)]
     step = Step(graph, "training" if trains(graph) else "inference", batch_in(inputs), "xla", layers=layers)
     step.cards.pool_share = pool_share()
     step.parameters = sum(prod(x.shape) for x in inputs if x.category == "weights" and (x.shape or "float" in x.dtype))
@@ -136,6 +140,23 @@ def step_of(
         ask_cpu_compiler(step, traced)
     step.input_shapes = {x.name: x.shape for x in inputs if x.category == "inputs"}
     return step
+
+
+def _scopes_in(graph: Graph, root: str) -> list[Layer]:
+    """Flax names a module after its class and a number, unless it has a name of its own."""
+
+    def around(op: Op) -> list[str]:
+        return list(accumulate(op.layer.split("."), "{}.{}".format)) if op.layer != root else []
+
+    paths = dict.fromkeys(path for op in graph.walk() for path in around(op))
+    layers = {x: Layer(x, found[1] if (found := re.search(r"([A-Z]\w*)_\d+$", x)) else "Module") for x in paths}
+    made_in = {y: around(op) for op in graph.walk() for y in op.outputs if y.shape}
+    read = [(x, around(op)) for op in takewhile(lambda op: op.phase == "forward", graph.walk()) for x in op.inputs]
+    read += [] if trains(graph) else [(y, []) for y in graph.outputs]
+    for x, inside in read:  # an output is what leaves it
+        for layer in (layers[path] for path in made_in.get(x, ()) if path not in inside):
+            layer.output_shape, layer.output_bytes = x.shape, x.nbytes
+    return list(layers.values())
 
 
 def _split(step: Step, inputs: list[Tensor], arguments: object, gpus: int) -> None:
