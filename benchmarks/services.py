@@ -1,9 +1,13 @@
 """Holds --concurrency and --workers to real runs of public exports: `required_bytes` over the highest of three.
 
 Usage: python -m benchmarks.services [WORD ...]        It needs huggingface_hub.
+
+With an arena the ratio must be from 0.95 to 1.3. Without one the figure is a bound, so it must only not be low.
+METER_PYTHON names another environment to measure in.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -53,7 +57,8 @@ def ratio(folder: Path, kind: str, batch: int, length: int, concurrency: int, wo
     words = [
         f"{name}={x}" for name, x in (service | {"batch": batch, "sequence_length": length, "arena": arena}).items()
     ]
-    runs = [json.loads(subprocess.check_output([sys.executable, METER, path, *words])) for _ in range(3)]
+    python = os.environ.get("METER_PYTHON", sys.executable)
+    runs = [json.loads(subprocess.check_output([python, METER, path, *words])) for _ in range(3)]
     report = floodmark.analyze(
         path, batch=batch, dims={"sequence_length": length}, ort_arena=bool(arena), no_cache=True, **service
     )
@@ -64,6 +69,5 @@ def ratio(folder: Path, kind: str, batch: int, length: int, concurrency: int, wo
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        ratios = [ratio(Path(name), *case) for case in CASES if all(word in str(case) for word in sys.argv[1:])]
-    print(f"{len(ratios)} cases: from {min(ratios):.2f} to {max(ratios):.2f}")
-    raise SystemExit(not 0.95 <= min(ratios) <= max(ratios) <= 1.3)
+        ratios = {case: ratio(Path(name), *case) for case in CASES if all(word in str(case) for word in sys.argv[1:])}
+    raise SystemExit(any(found < 0.95 or (found > 1.3 and case[-1]) for case, found in ratios.items()))

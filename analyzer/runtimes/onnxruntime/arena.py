@@ -9,6 +9,7 @@ from floodmark.analyzer.graph.ops import Op
 from floodmark.analyzer.graph.placement import COPY_TO_GPU
 from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.memory.allocator import Chunk, Pool, replay
+from floodmark.analyzer.runtimes.onnxruntime.heap import HIGHEST_THRESHOLD
 from floodmark.analyzer.runtimes.onnxruntime.scratch import Blocks
 from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 from floodmark.analyzer.units import GIB, KIB, MIB
@@ -16,6 +17,7 @@ from floodmark.analyzer.units import GIB, KIB, MIB
 ScratchOf = Callable[[Op], Blocks]
 
 _BACKPEDAL, _SMALLEST_REGION = 0.9, 8 * KIB
+_MAPPINGS = 2**100  # any address above all that the heap may reach
 
 
 class _Arena(Pool):
@@ -27,10 +29,10 @@ class _Arena(Pool):
 
     first_region = MIB
 
-    def __init__(self, room: int | None, descends: bool = False) -> None:
-        """If the system gives ever lower addresses, then of two like holes the newer region's is taken."""
+    def __init__(self, room: int | None) -> None:
+        """`room` is None on the host."""
         super().__init__(growth=True)
-        self._room, self._descends = room, descends
+        self._room, self._lowest_mapping = room, _MAPPINGS
         self._unused: set[int] = set()  # where such holes start
         self._kept: list[tuple[int, int]] = []  # the holes when no run is under way
         self.extents: list[tuple[int, int]] = []  # of each region: its size, and how far it has been written
@@ -81,12 +83,16 @@ class _Arena(Pool):
             self._next_region *= 2
         if fitted:
             self._next_region = min(2 * self._next_region, GIB)
-        if self._descends:
-            self._next_address = min(self.regions, default=0) - region - self.alignment
+        # Of two like holes the lower is taken. glibc's heap grows upwards, and its mappings downwards from far above.
+        in_heap = self._next_address
+        if is_mapped := self._room is None and region >= HIGHEST_THRESHOLD:
+            self._next_address = self._lowest_mapping = self._lowest_mapping - region - self.alignment
         self._kept.append((self._next_address, region))
         self._unused.add(self._next_address)
         self._add_region(region)
         self.extents.append((region, 0))
+        if is_mapped:
+            self._next_address = in_heap
 
 
 class _Pattern(Pool):
@@ -129,7 +135,7 @@ def arena_reserve(
     lives = [block for life in own if life.op for block in _blocks(life, scratch)]
     lives.sort(key=lambda life: not _precedes_output(life))  # matters only among those of one step
     is_service = at_once > 1 and not device.is_gpu
-    arena = _Arena(room, descends=is_service)
+    arena = _Arena(room)
     for life in own if device.is_gpu else ():
         arena.allocate(0 if life.op else life.size, life.count)
     arena.mark()

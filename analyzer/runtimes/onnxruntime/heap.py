@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from floodmark.analyzer.memory.allocator import Chunk, Pool
 from floodmark.analyzer.units import KIB, MIB
 
-_FIRST_THRESHOLD, _HIGHEST_THRESHOLD = 128 * KIB, 32 * MIB
+_FIRST_THRESHOLD, HIGHEST_THRESHOLD = 128 * KIB, 32 * MIB
 _ALIGNMENT = 64
 _CACHED_SPLINTERS = 2 * 7  # of blocks of one size: the thread cache holds seven chunks of each of their two sizes
 
@@ -31,7 +31,7 @@ class Heap:
     def __init__(self, is_tuned: bool) -> None:
         """`is_tuned`: the program has set the threshold, which then stays."""
         self.resident = self.peak = 0
-        self._threshold, self._highest = _FIRST_THRESHOLD, _FIRST_THRESHOLD if is_tuned else _HIGHEST_THRESHOLD
+        self._threshold, self._highest = _FIRST_THRESHOLD, _FIRST_THRESHOLD if is_tuned else HIGHEST_THRESHOLD
         self._cached = Counter[int]()
         self._pages = _Pages()
         self._blocks: dict[Hashable, Chunk | int] = {}  # for a mapping, its size

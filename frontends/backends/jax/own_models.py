@@ -130,7 +130,7 @@ def step_of(
     inputs = [replace(x, shape=tuple(aval.shape)) for x, aval in zip(labels, avals, strict=True)]
     graph = graph_of(traced, inputs, scopes, layers[0].name)
     if not scopes.layers:
-        layers = [*layers, *_scopes_in(graph, layers[0].name)]
+        layers = [*layers, *_scopes_in(graph)]
     step = Step(graph, "training" if trains(graph) else "inference", batch_in(inputs), "xla", layers=layers)
     step.cards.pool_share = pool_share()
     step.parameters = sum(prod(x.shape) for x in inputs if x.category == "weights" and (x.shape or "float" in x.dtype))
@@ -142,11 +142,12 @@ def step_of(
     return step
 
 
-def _scopes_in(graph: Graph, root: str) -> list[Layer]:
+def _scopes_in(graph: Graph) -> list[Layer]:
     """Flax names a module after its class and a number, unless it has a name of its own."""
 
     def around(op: Op) -> list[str]:
-        return list(accumulate(op.layer.split("."), "{}.{}".format)) if op.layer != root else []
+        """By its name, since an op outside of all scopes has been given its operand's layer."""
+        return list(accumulate(filter(None, op.name.rpartition("/")[0].split(".")), "{}.{}".format))
 
     paths = dict.fromkeys(path for op in graph.walk() for path in around(op))
     layers = {x: Layer(x, found[1] if (found := re.search(r"([A-Z]\w*)_\d+$", x)) else "Module") for x in paths}

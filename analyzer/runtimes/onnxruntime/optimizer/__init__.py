@@ -134,4 +134,6 @@ def _write_out_gate(graph: Editor, node: Node) -> None:
 
 
 def _fold_cast(graph: Editor, node: Node) -> None:
-    simplify.fold(graph, node)
+    """A constant's cast that several nodes read stays, and runs each time (fuse_initializers_transformer.cc)."""
+    if graph.uses(node.outputs[0]) == 1:
+        simplify.fold(graph, node)
