@@ -33,9 +33,8 @@ def faults(report: dict) -> Iterator[str]:
         yield "The tensors, the categories and the peak differ."
     for claim in report["claims"]:
         evidence, text = [rows[at] for at in claim["evidence"]], claim["text"]
-        each = [row["bytes"] // max(row["count"], 1) for row in evidence]
-        sizes = [peak, claim["bytes"], *each, *(row["bytes"] for row in evidence), *_figures(claim, report, evidence)]
-        shaped = [ceil(prod(row["shape"]) * BITS[row["dtype"]] / 8) for row in evidence]
+        shaped = list(map(_shaped_bytes, evidence))
+        sizes = [peak, claim["bytes"], *shaped, *(row["bytes"] for row in evidence), *_figures(claim, report, evidence)]
         checks = {
             "its bytes are not its evidence's": claim["bytes"] == sum(row["bytes"] for row in evidence),
             "a size is not in the record": all(_is_among(x, sizes) for x in re.findall(_SIZE, text)),
@@ -49,6 +48,11 @@ def faults(report: dict) -> Iterator[str]:
         yield from (f"{fault}: {text}" for fault, holds in checks.items() if not holds)
     if peak and sum(claim.get("leads", False) for claim in report["claims"]) != 1:
         yield "Not one claim leads."
+
+
+def _shaped_bytes(row: dict) -> int:
+    """Of one of the row's tensors, which may lie in a larger buffer."""
+    return ceil(prod(row["shape"]) * BITS[row["dtype"]] / 8)
 
 
 def _number(text: str) -> float:
@@ -73,7 +77,7 @@ def _figures(claim: dict, report: dict, evidence: list[dict]) -> list[int]:
         "each_token": [rate],
         "all_tokens": [rate * report["batch"] * count for count in tokens],
         "output": [x["output_bytes"] for x in report["layers"]],
-        "others": range(claim["bytes"] - (evidence[0]["bytes"] if evidence else 0) + 1),
+        "others": range(claim["bytes"] - sum(x["count"] * _shaped_bytes(x) for x in evidence[:1]) + 1),
     }
     return [size for name, size in claim["figures"].items() if size in right[name]]
 

@@ -114,16 +114,16 @@ def _largest_layers(live: LiveSet) -> Iterator[Claim]:
         largest = items[0]
         if largest.life.tensor.role in PIPELINE_ROLES:  # which the causes describe
             continue
-        sizes = largest.life.size, largest.life.tensor.nbytes
-        alike = [x for x in items if (x.life.size, x.life.tensor.nbytes) == sizes and not x.is_shapeless] or [largest]
+        each = largest.life.tensor.nbytes
+        alike = [x for x in items if x.life.tensor.nbytes == each and not x.is_shapeless] or [largest]
         reasons: Counter[str] = Counter()
         for item in alike:
-            reasons[item.kept_for] += item.nbytes // item.life.size
+            reasons[item.kept_for] += item.count
         copies, kind = reasons.total(), live.layer(name).type
-        joint = " =" if largest.life.size == largest.life.tensor.nbytes else " in a buffer of"
-        size = f"{live.axes.arithmetic(largest)}{joint} {format_bytes(largest.life.size)}"
+        size, described = f"{live.axes.arithmetic(largest)} = {format_bytes(each)}", min(copies * each, total(alike))
         if largest.is_shapeless:
-            alike, detail = [largest], f"{format_bytes(largest.nbytes)} of that is kept for {largest.kept_for}"
+            alike, described = [largest], largest.nbytes
+            detail = f"{format_bytes(largest.nbytes)} of that is kept for {largest.kept_for}"
         elif copies == 1:
             detail = f"its largest tensor is {size}, kept for {largest.kept_for}"
         elif len(reasons) == 1:
@@ -133,8 +133,8 @@ def _largest_layers(live: LiveSet) -> Iterator[Claim]:
             others = copies - sum(count for _, count in reasons.most_common(5))
             why += [f"{others:,} for other ops"] * bool(others)
             detail = f"{copies:,} tensors of {size} each. It keeps {', '.join(why)}"
-        rest = total(items) - total(alike)
-        detail += f". Its other tensors take {format_bytes(rest)}" * (200 * rest > total(items))
+        rest, spare = total(items) - described, ", and room to spare in buffers," * (described < total(alike))
+        detail += f". Its other tensors{spare} take {format_bytes(rest)}" * (200 * rest > total(items))
         subject = f"{called(name)} ({kind})" if kind and kind != name else called(name)
         yield Claim("layer", f"{subject} holds {live.amount(items)}: {detail}.", items, {"others": rest})
 

@@ -41,6 +41,16 @@ def test_workers_share_the_pages_of_a_mapped_file(tmp_path):
     assert each_more("inside.onnx") - each_more("beside.onnx") >= 2048 * 4096 * 4
 
 
+def test_the_threads_of_requests_cannot_use_the_holes_that_loading_left():
+    body = " ".join(f"h{n + 1} = Conv<pads=[1, 1, 1, 1]>(h{n}, w{n})" for n in range(4))
+    weights = {f"w{n}": (512, 512, 3, 3) for n in range(4)}
+    proto = model(f"(float[batch, 512, 14, 14] h0) => (float[batch, 512, 14, 14] h4) {{ {body} }}", **weights)
+    four, eight = (floodmark.analyze(proto, batch=batch, concurrency=2).required_bytes for batch in (4, 8))
+    assert eight - four >= 2 * 3 * (
+        4 * 512 * 14 * 14 * 4
+    )  # of each request: the input, and a layer's operand and result
+
+
 @pytest.mark.parametrize("target", ["concurrency", "workers"])
 def test_the_most_that_fit(target):
     most = floodmark.solve(LOADED, target, host_memory="2GiB").value
@@ -64,6 +74,20 @@ def test_a_half_op_is_written_out_where_the_runtime_does(op, opset, tmp_path):
     ours = {step.type for step in analyse(proto).execution.timeline.steps}
     assert (op in ours) == (op in real)
     assert op in real or op in OPS
+
+
+@pytest.mark.parametrize("second", ["b", "c"])
+def test_a_half_bias_that_two_layers_share_is_cast_in_each_run(second, tmp_path):
+    weights = {name: np.full((16, 16, 1, 1), n + 1, "float16") for n, name in enumerate("vw")}
+    weights |= {name: np.full(16, n + 1, "float16") for n, name in enumerate({"b", second})}
+    body = f"{{ h = Conv(x, v, b)  y = Conv(h, w, {second}) }}"
+    proto = model(f"(float16[1, 16, 8, 8] x) => (float16[1, 16, 8, 8] y) {body}", **weights)
+    options = session_options("all")
+    options.optimized_model_filepath = str(tmp_path / "real.onnx")
+    ort.InferenceSession(proto.SerializeToString(), options)
+    real = [node.op_type for node in onnx.load(tmp_path / "real.onnx").graph.node]
+    ours = [step.type for step in analyse(proto).execution.timeline.steps]
+    assert ours.count("Cast") == real.count("Cast") == 2 + (second == "b")
 
 
 def test_a_diffusion_pipeline_is_all_its_models_and_a_variant_is_none(tmp_path):

@@ -71,7 +71,10 @@ class Demands:
             if self._session.arena:
                 reserves.append(self._reserve(name, HOST, None))
                 for region, (size, written) in enumerate(reserves[-1].extents):
-                    heap.allocate((name, region), size, written=written)
+                    if at_once * self._session.workers > 1:  # a request's thread has its own heap, with no holes yet
+                        heap.add(written)
+                    else:
+                        heap.allocate((name, region), size, written=written)
             else:
                 _run_on(heap, own, _RUNS if self._repeats else 1, at_once)
             running = heap.resident - before if self._session.arena else own.peak(HOST) - _residents(own, HOST)

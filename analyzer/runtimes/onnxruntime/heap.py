@@ -7,12 +7,12 @@ from floodmark.analyzer.memory.allocator import Chunk, Pool
 from floodmark.analyzer.units import KIB, MIB
 
 _FIRST_THRESHOLD, HIGHEST_THRESHOLD = 128 * KIB, 32 * MIB
-_ALIGNMENT = 64
+_ALIGNMENT, _HEADER = 64, 16
 _CACHED_SPLINTERS = 2 * 7  # of blocks of one size: the thread cache holds seven chunks of each of their two sizes
 
 
 class _Pages(Pool):
-    alignment = _ALIGNMENT
+    alignment = _HEADER
     largest_slack = 1
 
     def has_room(self, size: int) -> bool:
@@ -39,11 +39,12 @@ class Heap:
     def allocate(self, key: Hashable, size: int, verb: str = "allocate", written: int | None = None) -> None:
         """The verb is as in an Event. `written` is how much of it is ever used, if not all."""
         unused, extent = size - (size if written is None else written), self._pages.size
-        if size > self._threshold and not self._pages.has_room(size + _ALIGNMENT):
+        padded = size + _HEADER + _ALIGNMENT * (verb != "copy")  # only the runtime's own allocator aligns
+        if size > self._threshold and not self._pages.has_room(padded):
             self._blocks[key] = size
             self.add(size - unused)
             return
-        ((address, taken),) = self._pages.allocate(size + _ALIGNMENT)
+        ((address, taken),) = self._pages.allocate(padded)
         is_cached = verb == "borrow" and self._pages.size > extent and self._cached[size] < _CACHED_SPLINTERS
         self._cached[size] += is_cached
         self._blocks[key] = address, taken - _ALIGNMENT * (verb == "allocate" or is_cached)
