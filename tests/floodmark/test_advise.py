@@ -29,7 +29,7 @@ def deep():
     model = keras.Sequential([keras.Input((64, 16))])
     for number in range(14):
         model.add(L.Dense(16, activation="tanh", name=f"level_{number}"))
-    model.compile("sgd", "mse")
+    model.compile("sgd", "mse", metrics=["mae", keras.metrics.RootMeanSquaredError(name="root")])
     return model
 
 
@@ -84,8 +84,9 @@ def test_pasted_code_that_rebuilds_the_model_trains_it_alike(build, kind):
     x, y = (
         np.random.default_rng(0).normal(size=(4, *shape[1:])) for shape in (original.input_shape, original.output_shape)
     )
-    ours, theirs = weights_after_a_step(pasted(code, changed), x, y), weights_after_a_step(original, x, y)
+    ours, theirs = weights_after_a_step(changed := pasted(code, changed), x, y), weights_after_a_step(original, x, y)
     assert all(np.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs, strict=True))
+    assert changed.history.history.keys() == original.history.history.keys()  # the metrics are kept
 
 
 @pytest.mark.parametrize(("build", "batch"), [(language_model, 8), (wrapped, 256), (deep, 256)])
