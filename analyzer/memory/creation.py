@@ -1,7 +1,8 @@
 """What making a Keras model's weights asks of TensorFlow's pool, ahead of the first step."""
 
-from floodmark.analyzer.hardware.devices import Device
+from floodmark.analyzer.hardware.devices import GPU, Card, Device
 from floodmark.analyzer.memory.allocator import Pool
+from floodmark.analyzer.schedule.execution import Execution
 from floodmark.analyzer.schedule.timeline import Lifetime, Timeline
 
 _NOTABLE = 1.1
@@ -22,9 +23,13 @@ def create_residents(timeline: Timeline, device: Device, pool: Pool, smallest: i
             pool.free(temporaries)
 
 
-def creation_warnings(timeline: Timeline, device: Device) -> list[str]:
+def with_creation_noted(execution: Execution, card: Card) -> Execution:
+    """It is a warning where it is why the step does not fit."""
     pool = Pool()
-    create_residents(timeline, device, pool)
-    if pool.size <= _NOTABLE * timeline.peak(device):
-        return []
-    return ["Building the model needs more than the step: making a weight takes three times its size for a moment."]
+    create_residents(execution.timeline, GPU, pool)
+    if pool.size > _NOTABLE * execution.timeline.peak(GPU):
+        is_cause = pool.size + execution.demands[GPU].reserve > card.memory_bytes
+        (execution.warnings if is_cause else execution.assumptions).append(
+            "Building the model needs more than the step: making a weight takes three times its size for a moment."
+        )
+    return execution

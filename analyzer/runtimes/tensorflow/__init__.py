@@ -9,7 +9,7 @@ from floodmark.analyzer.graph.step import CardUse, Step
 from floodmark.analyzer.hardware.cards import reserve_bytes
 from floodmark.analyzer.hardware.devices import GPU, HOST, Card, Device
 from floodmark.analyzer.memory.allocator import Pool, replay
-from floodmark.analyzer.memory.creation import create_residents, creation_warnings
+from floodmark.analyzer.memory.creation import create_residents, with_creation_noted
 from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.memory.pools import with_pool
 from floodmark.analyzer.runtimes.tensorflow.executor import Executor, Spread
@@ -54,8 +54,8 @@ class TensorFlow:
         # Grappler's estimate knows of no sharing, so it finds memory short well before it is.
         if self._card and 2 * needs[GPU].allocator > self._card.memory_bytes - needs[GPU].reserve:
             needs[GPU].allocator = max(needs[GPU].allocator, *map(_pool_size, swapped(spread.typical)))
-        warnings = creation_warnings(spread.typical, GPU) if self._card else []
-        return Execution(spread.typical, needs, transfer_bytes(self._graph), notes, warnings=warnings)
+        execution = Execution(spread.typical, needs, transfer_bytes(self._graph), notes)
+        return with_creation_noted(execution, self._card) if self._card else execution
 
 
 def demands(spread: Spread, card: Card | None, use: CardUse, process: int) -> dict[Device, Demand]:

@@ -17,7 +17,7 @@ from floodmark.analyzer.graph.step import Step
 from floodmark.analyzer.hardware.cards import reserve_bytes
 from floodmark.analyzer.hardware.devices import GPU, HOST
 from floodmark.analyzer.memory.allocator import Pool
-from floodmark.analyzer.memory.creation import create_residents, creation_warnings
+from floodmark.analyzer.memory.creation import create_residents, with_creation_noted
 from floodmark.analyzer.memory.host import process_bytes
 from floodmark.analyzer.memory.pools import with_pool
 from floodmark.analyzer.progress import announce
@@ -111,8 +111,8 @@ class Xla:
             demands[GPU].avoidable = pool - self._too_much
             saved = format_bytes(pool - self._too_much)
             notes.append(f"Recomputation by XLA would save {saved}, which is too little. These figures are without it.")
-        warnings = creation_warnings(timeline, GPU)
-        return Execution(timeline, demands, transfer_bytes(graph), notes, gaps, self._recomputed, warnings=warnings)
+        execution = Execution(timeline, demands, transfer_bytes(graph), notes, gaps, self._recomputed)
+        return with_creation_noted(execution, self._card)
 
 
 def _feed_from_host(graph: Graph) -> None:
