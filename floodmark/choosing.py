@@ -25,9 +25,10 @@ class OnCard(NamedTuple):
 def on_common_cards(source: Source, settings: Settings) -> list[OnCard]:
     """The smallest first. Each is analysed once, and the largest at a few other batches, whose curve serves for all."""
     analyses = []
-    for card in common_cards():
+    for card in sorted(common_cards(), key=lambda card: card.compute_capability):  # like ones share a run of a program
         announce(f"Trying the {card.name}")
         analyses.append(run(source, replace(settings, card=card)))
+    analyses.sort(key=lambda analysis: analysis.capacity(GPU) or 0)
     curve = _curve(source, replace(settings, card=analyses[-1].settings.card), analyses[-1]) if source.framework else {}
     return [OnCard(x, _largest(x, curve) if len(curve) > 1 else None) for x in analyses]
 

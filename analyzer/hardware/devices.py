@@ -36,3 +36,7 @@ class Card:
     notes: tuple[str, ...] = ()  # what was assumed in choosing it
     processors: int = 0  # streaming multiprocessors
     is_unified: bool = False  # it and the host draw on one memory
+
+    @property
+    def is_hopper_or_later(self) -> bool:
+        return self.compute_capability >= (9, 0)

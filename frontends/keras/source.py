@@ -25,17 +25,25 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
+OF_A_GENERATION = frozenset({"compute_capability", "is_hopper_or_later"})
+
+
 class _WatchedCard(Card):
     """Notes which of its fields are read. What reads none is the same for every card."""
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("compute_capability", "name", "memory_bytes"):
-            vars(self).setdefault("read", set()).add(name)
-        return super().__getattribute__(name)
+        if name not in (*OF_A_GENERATION, "name", "memory_bytes"):
+            return super().__getattribute__(name)
+        vars(self).setdefault("read", set()).add(name)
+        return getattr(Card(**_fields(self)), name)  # what a property reads of that one is not noted
+
+
+def _fields(card: Card) -> dict[str, Any]:
+    return {key: value for key, value in vars(card).items() if key != "read"}
 
 
 def watched(card: Card | None) -> Card | None:
-    return card and _WatchedCard(**{key: value for key, value in vars(card).items() if key != "read"})
+    return card and _WatchedCard(**_fields(card))
 
 
 def facts_read(card: Card | None) -> frozenset[str]:
@@ -54,7 +62,7 @@ def traced_graph(
         step = trace(replace(settings, card=card))
         backend_of(step).note_pool(step.cards)
         graph = write_step(step)
-    graph.graph["capability_matters"] = "compute_capability" in facts_read(card)
+    graph.graph["capability_matters"] = bool(OF_A_GENERATION & facts_read(card))
     return graph
 
 

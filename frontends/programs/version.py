@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from floodmark.analyzer.errors import FloodmarkError
 from floodmark.analyzer.progress import announce
 from floodmark.analyzer.settings import Settings
+from floodmark.frontends.keras.source import OF_A_GENERATION
 from floodmark.frontends.programs.following import Following, Found
 from floodmark.frontends.programs.messages import Job, for_any_stage
 from floodmark.frontends.tracing.traces import Traces
@@ -53,10 +54,9 @@ class Version:
         elif found:
             graph = self._graph(found, following, settings)
         else:
-            graph = following.graph(settings)
+            graph = _graph_of(following, settings)
         if not following.outline.has_builder:
             graph.graph["dims"] = {**graph.graph["dims"], **settings.sizes.dims}
-        graph.graph["capability_matters"] |= "compute_capability" in following.outline.card_facts
         return graph
 
     def _graph(self, found: Found, following: Following, settings: Settings) -> nx.MultiDiGraph[str]:
@@ -66,10 +66,11 @@ class Version:
             if not (same := _counterparts(found, following)):
                 raise FloodmarkError(f"The {found.seen.stage} did not run again. Have the program run it directly.")
             found = same[0]
-        return following.graph(replace(settings, stage=following.found.index(found) + 1))
+        return _graph_of(following, replace(settings, stage=following.found.index(found) + 1))
 
     def _followed(self, job: Job) -> Following:
-        if (key := repr((job.sizes, job.batch, job.for_children))) not in self._again:
+        generation = job.settings.card and job.settings.card.compute_capability
+        if (key := repr((job.sizes, job.batch, job.for_children, generation))) not in self._again:
             self._again = dict(list(self._again.items())[1 - _KEPT :])
             self._again[key] = Following(job, self._folder)
         return self._again[key]
@@ -77,6 +78,7 @@ class Version:
     def _at_batch(self, found: Found, batch: int, settings: Settings) -> nx.MultiDiGraph[str]:
         """Only a run tells which knob sets the batch: it must give the step that batch, and leave its weights alone."""
         job, stage, problem = self.following.job, found.seen.stage, ""
+        job = replace(job, settings=job.settings.having(card=settings.card))  # at this batch, more may depend on it
         known = (stage.knob,) if stage.knob else self._knobs.get(found.seen.identity)
         for knobs in [known] if known else self.following.outline.knobs.get(stage.batch, ()):
             announce(f"Following the {stage} at batch {batch:,}")
@@ -109,6 +111,12 @@ class Version:
         graph = self._graph(_counterparts(found, following)[0], following, settings)
         graph.graph["assumptions"].append(f"The program sets the batch of the {stage} in its own way.")
         return graph
+
+
+def _graph_of(following: Following, settings: Settings) -> nx.MultiDiGraph[str]:
+    graph = following.graph(settings)
+    graph.graph["capability_matters"] |= bool(OF_A_GENERATION & following.outline.card_facts)
+    return graph
 
 
 def _plain(settings: Settings, option: str) -> object:

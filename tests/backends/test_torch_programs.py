@@ -221,3 +221,10 @@ def test_a_loaders_workers_and_queue_count_in_ram(tmp_path):
     """
     batch, held = 8 * 2**20 * 4, followed(tmp_path, code)["devices"]["cpu"]["peak_bytes"]
     assert held == pytest.approx((5 * 30 + 5) * batch, rel=0.03)  # the queue, and the samples of each worker
+
+
+def test_one_run_serves_the_cards_that_it_cannot_tell_apart(tmp_path):
+    (path := tmp_path / "train.py").write_text(f"{START}train()")
+    program = floodmark.load(path, device="T4")
+    turing, ada, hopper = (floodmark.analyze(program, device=card).peak_bytes for card in ("T4", "L4", "H100"))
+    assert (ada - turing, hopper - turing) == (0, 2 * 32 * 2**20 - CUBLAS)

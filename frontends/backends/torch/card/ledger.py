@@ -111,7 +111,7 @@ class Ledger:
         if (name := f"cuBLAS's workspace for the {'backward' if is_backward else 'forward'} pass") in self.workspaces:
             return 0
         parts = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
-        usual = 32 * MIB if card.compute_capability >= (9, 0) else 8320 * KIB
+        usual = 32 * MIB if card.is_hopper_or_later else 8320 * KIB
         self.workspaces[name] = sum(int(size) * int(count) * KIB for size, count in parts) or usual
         return self.workspaces[name]
 

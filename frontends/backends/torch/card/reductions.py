@@ -35,8 +35,8 @@ def staging_bytes(x: Any, axes: Iterable[int], width: int = 4) -> int:
     height = min(_power_of_two(values, most), most // min(across, _WARP))
     across = min(across, most // height)
     each, blocks = _divide_up(values, height), _divide_up(outputs // vector, across)
-    wanted = typical_threads(card) // (across * height)
-    if each < _MOST_VALUES or blocks > wanted:
+    # The card is asked last, since a run that has not asked serves for other cards too.
+    if each < _MOST_VALUES or blocks > (wanted := typical_threads(card) // (across * height)):
         return 0
     parts = min(max(_divide_up(wanted, blocks), _divide_up(each, _MOST_VALUES)), _divide_up(each, _LEAST_VALUES))
     return int(width * outputs * parts * across * vector) if parts > 1 else 0
