@@ -20,7 +20,7 @@ from floodmark.options import Listing
 from floodmark.report.record import SCHEMA, Json
 from floodmark.report.report import Report, report_on
 from floodmark.report.result import Result
-from floodmark.report.verdict import CANNOT_TELL, memory_of
+from floodmark.report.verdict import CANNOT_TELL
 from floodmark.search import LARGEST, Search
 
 if TYPE_CHECKING:
@@ -230,6 +230,8 @@ def _positions_first(target: str, within: int, search: Search) -> list[str]:
 
 
 def _describe(target: str, search: Search) -> list[str]:
+    if target in ("workers", "new-tokens"):
+        target = f"number of {target.replace('-', ' ')}"
     if search.value is None:
         least = min(search.analyses)
         miss = search.analyses[least]
@@ -308,7 +310,8 @@ def _shortfall(analysis: Analysis) -> str:
     needed, capacity = analysis.required(device), analysis.capacity(device) or 0
     over = format_bytes(needed - capacity)
     stage = f" in the {analysis.stage}" if analysis.stage else ""
-    return f"needs {format_bytes(needed)} on {memory_of(device)}{stage}, {over} more than there is"
+    place = "on the GPU" if device.is_gpu else "of RAM"
+    return f"needs {format_bytes(needed)} {place}{stage}, {over} more than there is"
 
 
 def _largest_part(analysis: Analysis) -> str:
