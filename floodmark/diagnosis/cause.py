@@ -109,7 +109,7 @@ def model_cause(analysis: Analysis, failure: Failure, device: Device, reason: Re
         category = largest if largest == "inputs" or size > 3 * parts["activations"] else "activations"
         company = "All that the step makes from the batch"
     layers = _main_layers([item for item in side if item.category != "scratch" or category == "scratch"])
-    where = f", above all in the layer{'s' * (len(layers) > 1)} {names(layers)}" if layers else ""
+    where = f", above all in {names(layers)}" if layers else ""
     sentences = [f"{company} takes {live.amount(side)}."]
     if live.share(unrolled) >= CULPRIT:
         sentences.append(
