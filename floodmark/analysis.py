@@ -119,6 +119,10 @@ class Analysis:
     def capacity(self, device: Device) -> int | None:
         return self.settings.capacity(device)
 
+    def room(self, device: Device) -> int:
+        """What is left to the allocator of a device that has a capacity."""
+        return (self.capacity(device) or 0) - self.reserve(device)
+
     def fits_on(self, device: Device) -> bool | None:
         capacity = self.capacity(device)
         return None if capacity is None else self.required(device) <= capacity
@@ -135,7 +139,7 @@ class Analysis:
         least = demand.allocator - (demand.high - demand.low) - demand.avoidable
         thousandths = round(1000 * demand.uncertainty)
         worst = demand.allocator * (1000 + thousandths)
-        room = 1000 * (capacity - self.reserve(device))
+        room = 1000 * self.room(device)
         return least * (1000 - thousandths) <= room < worst
 
 

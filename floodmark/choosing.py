@@ -38,10 +38,6 @@ def _need(analysis: Analysis) -> int:
     return max([analysis.required(GPU), *(x.required for x in analysis.stages)]) - analysis.reserve(GPU)
 
 
-def _room(analysis: Analysis) -> int:
-    return (analysis.capacity(GPU) or 0) - analysis.reserve(GPU)
-
-
 def _curve(source: Source, settings: Settings, own: Analysis) -> dict[int, int]:
     curve = {own.batch: _need(own)}
 
@@ -53,7 +49,7 @@ def _curve(source: Source, settings: Settings, own: Analysis) -> dict[int, int]:
     with suppress(FloodmarkError):  # the model fixes its batch, or takes no larger one
         add(max(own.batch // 8, 2) if own.batch > 2 else 2 * own.batch)
         for _ in range(_LEAPS):
-            if (batch := min(_batch_at(curve, _room(own)), 1024 * max(curve))) > max(curve):
+            if (batch := min(_batch_at(curve, own.room(GPU)), 1024 * max(curve))) > max(curve):
                 add(batch)
     return curve
 
@@ -71,5 +67,6 @@ def _batch_at(curve: dict[int, int], room: float) -> int:
 
 def _largest(analysis: Analysis, curve: dict[int, int]) -> int:
     """Another generation of card may take other kernels, which its own analysis tells."""
-    batch = min(_batch_at(curve, _room(analysis) / max(_need(analysis) / max(curve[analysis.batch], 1), 1)), max(curve))
-    return max(batch, analysis.batch) if _need(analysis) <= _room(analysis) else min(batch, analysis.batch - 1)
+    need, room = _need(analysis), analysis.room(GPU)
+    batch = min(_batch_at(curve, room / max(need / max(curve[analysis.batch], 1), 1)), max(curve))
+    return max(batch, analysis.batch) if need <= room else min(batch, analysis.batch - 1)

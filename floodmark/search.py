@@ -114,9 +114,7 @@ class Search:
 
 def _fullness(analysis: Analysis, device: Device) -> Fraction:
     demand = analysis.execution.demands[device]
-    return Fraction(
-        demand.allocator - demand.avoidable, max((analysis.capacity(device) or 0) - analysis.reserve(device), 1)
-    )
+    return Fraction(demand.allocator - demand.avoidable, max(analysis.room(device), 1))
 
 
 def _through(points: dict[int, Fraction], x: int) -> Fraction:

@@ -67,11 +67,9 @@ class Solution(Result):
         cards = [table(_CARDS, *self._cards())] if "cards" in self._limit else []
         if self._verbose:
             return Group(*opening, *cards, "", summary_view(record), assumptions_view(record.assumptions))
-        return (
-            Group(*opening, *cards)
-            if cards and not record.gaps
-            else Group(*opening, *cards, "", summary_view(record, False))
-        )
+        if cards and not record.gaps:
+            return Group(*opening, *cards)
+        return Group(*opening, *cards, "", summary_view(record, False))
 
     def _cards(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         def row(x: Json) -> tuple[str, ...]:

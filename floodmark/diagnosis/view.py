@@ -5,10 +5,8 @@ from textwrap import wrap
 
 from rich.console import Group
 
-from floodmark.report.terminal import assumptions_view, gaps_view, paragraphs, plain, warnings_view
+from floodmark.report.terminal import MOST_LINES, NARROW, assumptions_view, gaps_view, paragraphs, plain, warnings_view
 
-MOST_LINES = 30
-_COLUMNS = 78  # beside the dash, in the narrowest usual terminal
 _FOOTER = _MOST_DETAILS = 2
 
 
@@ -51,5 +49,5 @@ def diagnosis_view(
 
 def _height(sentence: str) -> int:
     """A long word starts a line of its own, and is then folded."""
-    lines = wrap(plain(sentence).plain, _COLUMNS, break_long_words=False, break_on_hyphens=False)
-    return sum(-(-len(line) // _COLUMNS) for line in lines)
+    lines = wrap(plain(sentence).plain, NARROW, break_long_words=False, break_on_hyphens=False)
+    return sum(-(-len(line) // NARROW) for line in lines)

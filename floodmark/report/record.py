@@ -215,6 +215,9 @@ class Record(Row, kw_only=True, dict=True):
     def devices(self) -> dict[Device, DeviceUse]:
         return {DEVICES[name]: use for name, use in self.uses.items()}
 
+    def has_gap_on(self, device: Device) -> bool:
+        return any(gap.device in (None, device.name) for gap in self.gaps or ())
+
     @property
     def cause(self) -> ClaimRow | None:
         return next((claim for claim in self.claims or () if claim.leads), None)

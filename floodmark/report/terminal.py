@@ -20,10 +20,12 @@ from floodmark.report.record import LayerRow, OpRow, PeakRow, Record, TensorRow
 from floodmark.report.verdict import (
     CANNOT_TELL,
     NOT_SEEN,
+    PARTS,
     gap_reasons,
     headline,
     memory_of,
     overall,
+    parts_table,
     stage_table,
     subject,
     verdicts,
@@ -32,7 +34,8 @@ from floodmark.report.verdict import (
 _TENSOR_ROWS = 8
 _LAYER_ROWS = 25
 _TEXT_WIDTH = 110
-_MOST_LINES, _NARROW, _FRAME = 30, 78, 8  # of the short text; the frame is its blank lines, titles and last line
+MOST_LINES, NARROW = 30, 78  # of a short text: its columns beside a dash, in the narrowest usual terminal
+_FRAME = 8  # a report's blank lines, titles and last line
 _CATEGORY_NAMES = {
     "optimizer_state": "optimizer state",
     "activations": "activations (layers' results)",
@@ -74,27 +77,28 @@ def as_text(view: RenderableType) -> str:
 
 
 def summary_view(record: Record, verbose: bool = True, with_next: bool = False) -> Group:
-    lines = [(fits, line) for fits, line in verdicts(record, verbose)]
+    lines = verdicts(record, verbose)
     opening = [plain(headline(record), VERDICT_STYLES[overall(record)] or "bold")]
     opening += [*(plain(line, VERDICT_STYLES[fits]) for fits, line in lines), plain(subject(record), "dim")]
     closing = [plain(f"Next: {step}", "bold")] if with_next and (step := next_step(record)) else []
     if not verbose:
         return _brief(record, opening, closing)
     stages = [table("Stages", *stage_table(record.stages))] if record.stages and len(record.stages) > 1 else []
+    parts = [table(PARTS, *parts_table(record.parts))] if record.parts else []
     why = paragraphs("Why", record.explanation)
     notes = gaps_view(gap_reasons(record)), warnings_view(record.warnings)
-    return Group(*opening, *notes, *stages, *_parts(record), why, *[""] * bool(closing), *closing)
+    return Group(*opening, *notes, *stages, *parts, why, *[""] * bool(closing), *closing)
 
 
 def _brief(record: Record, opening: list[Text], closing: list[Text]) -> Group:
     """One cause, and as many gaps and warnings as there is room for on a narrow screen."""
 
     def height(text: str) -> int:
-        return len(textwrap.wrap(text, _NARROW))
+        return len(textwrap.wrap(text, NARROW))
 
     cause = record.cause.text if record.cause else "" if record.claims else " ".join(record.explanation[:1])
     why = [plain(f"Why: {cause}")] * bool(cause)
-    room = _MOST_LINES - sum(height(line.plain) for line in (*opening, *why, *closing)) - _FRAME
+    room = MOST_LINES - sum(height(line.plain) for line in (*opening, *why, *closing)) - _FRAME
     reasons, shown = gap_reasons(record), list[str]()
     for note in (*reasons, *record.warnings):
         if (room := room - height(note)) < 0 and shown:
@@ -117,12 +121,6 @@ def warnings_view(warnings: Sequence[str]) -> Group:
 
 def assumptions_view(assumptions: Sequence[str]) -> Group:
     return paragraphs("Assumptions", assumptions)
-
-
-def _parts(record: Record) -> Iterator[Group]:
-    if record.parts:
-        rows = ((x.name, *map(format_bytes, (x.weight_bytes, x.loaded_bytes, x.running_bytes))) for x in record.parts)
-        yield table("Models that stay loaded", ("file", ">weights", ">once loaded", ">its runs add"), rows)
 
 
 def report_view(record: Record, verbose: bool = False) -> Group:

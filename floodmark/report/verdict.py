@@ -5,11 +5,11 @@ from typing import Literal
 
 from floodmark.analyzer.hardware.devices import Device
 from floodmark.analyzer.units import format_apart, format_bytes
-from floodmark.report.record import DeviceUse, OrderUsed, Record, StageRow
+from floodmark.report.record import DeviceUse, OrderUsed, PartRow, Record, StageRow
 
 Verdict = bool | Literal["cannot tell"] | None  # None where nothing is judged
 CANNOT_TELL: Verdict = "cannot tell"
-NOT_SEEN = "Not seen"
+NOT_SEEN, PARTS = "Not seen", "Models that stay loaded"
 _STAGES_NAMED = 2
 
 
@@ -47,6 +47,11 @@ def stage_table(stages: list[StageRow]) -> tuple[tuple[str, ...], list[tuple[str
     names, rows = (">stage", "kind", "at", ">batch", ">peak", ">needs", "fits"), list(map(row, stages))
     filled = [any(column) for column in zip(*rows, strict=True)]
     return tuple(compress(names, filled)), [tuple(compress(cells, filled)) for cells in rows]
+
+
+def parts_table(parts: list[PartRow]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    rows = [(x.name, *map(format_bytes, (x.weight_bytes, x.loaded_bytes, x.running_bytes))) for x in parts]
+    return ("file", ">weights", ">once loaded", ">its runs add"), rows
 
 
 def subject(record: Record) -> str:
@@ -113,17 +118,15 @@ def _other_failing_stages(record: Record) -> list[StageRow]:
 def verdicts(record: Record, verbose: bool = True) -> list[tuple[Verdict, str]]:
     """The lines that follow the headline."""
     lines: list[tuple[Verdict, str]] = []
-    first = headline(record)
+    first, failing = headline(record), _other_failing_stages(record)
     for device, use in in_order(record):
-        verdict, line = _on(record, device, any(gap.device in (None, device.name) for gap in record.gaps or ()))
+        verdict, line = _on(record, device, record.has_gap_on(device))
         if _on(record, device, bool(record.gaps))[1] == first:
             lines.append((None, _parts(record, device)))
         elif verbose or use.capacity_bytes is not None or device == record.device:
-            line = f"This stage alone: {line}" if record.fits is False and _other_failing_stages(record) else line
+            line = f"This stage alone: {line}" if record.fits is False and failing else line
             lines.append((verdict, f"{line} {_parts(record, device)}" if verbose else line))
-    for stage in [x for x in _other_failing_stages(record) if _named(x) not in first][
-        : None if verbose else _STAGES_NAMED
-    ]:
+    for stage in [x for x in failing if _named(x) not in first][: None if verbose else _STAGES_NAMED]:
         lines.append((False, f"The {_named(stage)} does not fit: see --stage {stage.number}."))
     return [*lines, *_details(record)] if verbose else [*lines, *_order_line(record)]
 

@@ -67,9 +67,11 @@ class Xla:
         self._compile(step)
         as_written = _pool_size(simulate(self._graph(None)))
         self._recomputed, self._at_worst = self._compiled.recompute(limit), at_worst
+        if not self._recomputed:
+            return
         tried = self.execute().demands[GPU]
         # Where the step would fit as it was written, XLA still runs the rewritten one.
-        if self._recomputed and min(as_written, tried.allocator) + tried.reserve > self._card.memory_bytes:
+        if min(as_written, tried.allocator) + tried.reserve > self._card.memory_bytes:
             self._compile(step)  # what fills the memory, and what would fit, is told of the step as it was written
             self._recomputed, self._at_worst, self._too_much = 0, 0, tried.allocator
 

@@ -71,12 +71,11 @@ def _device(device: Device, use: DeviceUse, record: Record, analysis: Analysis |
         series: Json = {category: analysis.execution.timeline.live_bytes(device, category) for category in _BOTTOM_UP}
     else:
         series = _split_at_peak_only(use)
-    is_open = any(gap.device in (None, device.name) for gap in record.gaps or ())
     return {
         "kind": device.name,
         "name": visible(use.name),
         "fits": use.fits,
-        "is_lower_bound": is_open,
+        "is_lower_bound": record.has_gap_on(device),
         "peak_step": use.peak_step,
         "sizes": {key: str(size) for key in _DEVICE_SIZES if (size := getattr(use, key)) is not None},
         "series": {category: _texts(sizes) for category, sizes in series.items() if any(sizes)},

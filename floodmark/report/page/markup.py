@@ -19,7 +19,17 @@ from floodmark.report.page.data import Earlier, page_data
 from floodmark.report.page.extras import VERDICT_CLASSES, Extra, text
 from floodmark.report.record import Record, StageRow
 from floodmark.report.recording import record_of
-from floodmark.report.verdict import NOT_SEEN, gap_reasons, headline, overall, stage_table, subject, verdicts
+from floodmark.report.verdict import (
+    NOT_SEEN,
+    PARTS,
+    gap_reasons,
+    headline,
+    overall,
+    parts_table,
+    stage_table,
+    subject,
+    verdicts,
+)
 
 _SCRIPTS = "common stage view table plot lanes timeline lifetimes tree icicle listings switches copy main".split()
 _MOST_BUTTONS = 4  # more stages than this are chosen from a list
@@ -121,9 +131,7 @@ def _tables(record: Record, has_switch: bool) -> Iterator[Extra]:
             notes.insert(0, f"The cache takes {format_bytes(each)} for each token of a sequence.")
         yield Extra("Stages", notes, *stage_table(record.stages), None if has_switch else shown, is_detail=True)
     if record.parts:
-        rows = [(x.name, *map(format_bytes, (x.weight_bytes, x.loaded_bytes, x.running_bytes))) for x in record.parts]
-        columns = "file", ">weights", ">once loaded", ">its runs add"
-        yield Extra("Models that stay loaded", (), columns, rows, is_detail=True)
+        yield Extra(PARTS, (), *parts_table(record.parts), is_detail=True)
 
 
 def _verdicts(record: Record) -> Iterator[str]:

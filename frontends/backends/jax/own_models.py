@@ -144,15 +144,13 @@ def step_of(
 
 def _scopes_in(graph: Graph) -> list[Layer]:
     """Flax names a module after its class and a number, unless it has a name of its own."""
-
-    def around(op: Op) -> list[str]:
-        """By its name, since an op outside of all scopes has been given its operand's layer."""
-        return list(accumulate(filter(None, op.name.rpartition("/")[0].split(".")), "{}.{}".format))
-
-    paths = dict.fromkeys(path for op in graph.walk() for path in around(op))
+    # By its name, since an op outside of all scopes has been given its operand's layer.
+    names = {op: filter(None, op.name.rpartition("/")[0].split(".")) for op in graph.walk()}
+    around = {op: list(accumulate(own, "{}.{}".format)) for op, own in names.items()}
+    paths = dict.fromkeys(path for own in around.values() for path in own)
     layers = {x: Layer(x, found[1] if (found := re.search(r"([A-Z]\w*)_\d+$", x)) else "Module") for x in paths}
-    made_in = {y: around(op) for op in graph.walk() for y in op.outputs if y.shape}
-    read = [(x, around(op)) for op in takewhile(lambda op: op.phase == "forward", graph.walk()) for x in op.inputs]
+    made_in = {y: around[op] for op in around for y in op.outputs if y.shape}
+    read = [(x, around[op]) for op in takewhile(lambda op: op.phase == "forward", around) for x in op.inputs]
     read += [] if trains(graph) else [(y, []) for y in graph.outputs]
     for x, inside in read:  # an output is what leaves it
         for layer in (layers[path] for path in made_in.get(x, ()) if path not in inside):

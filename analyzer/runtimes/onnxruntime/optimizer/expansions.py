@@ -16,7 +16,8 @@ OPS = sorted({key.split()[0] for key in _TABLE})
 
 
 def write_out(graph: Editor, node: Node) -> None:
-    dtype, changes = graph.fact(node.inputs[0]).dtype, _TABLE.get(f"{node.op} {graph.fact(node.inputs[0]).dtype}", ())
+    dtype = graph.fact(node.inputs[0]).dtype
+    changes = _TABLE.get(f"{node.op} {dtype}", ())
     steps = next((steps for opset, steps in reversed(changes) if opset <= graph.opset), ())
     values = node.inputs[:1] if node.op.startswith("Reduce") else list(node.inputs)
     for number, (op, *places) in enumerate(steps, 1):
